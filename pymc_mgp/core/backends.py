@@ -1,0 +1,146 @@
+"""Turn a graph into a function on one of the four back ends."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pytensor
+from pytensor.graph import Constant, Variable, clone_replace, graph_inputs
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType
+from pytensor.tensor.random.type import RandomType
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.interpreter import Program
+
+type Backend = Literal["auto", "numpy", "c", "numba", "jax"]
+type Values = Mapping[Variable, Any]
+
+_MODES = {"c": "CVM", "numba": "NUMBA", "jax": "JAX"}
+# Elementwise evaluations of a graph above which Numba repays its compilation; see docs/speed.md.
+_WORTH_COMPILING = 2e9
+
+_forked_from_jax = False
+
+
+def _note_fork() -> None:
+    global _forked_from_jax
+    _forked_from_jax = "jax" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+class BackendError(NotImplementedError):
+    """The chosen back end cannot run this job."""
+
+
+def check_backend(backend: str) -> None:
+    known = get_args(Backend.__value__)
+    if backend not in known:
+        raise ValueError(f"`backend` must be one of {known}, got {backend!r}.")
+
+
+def choose_backend(backend: Backend, work: float) -> Backend:
+    """Settle ``"auto"`` for a job of about ``work`` elementwise evaluations of its graph."""
+    if backend != "auto":
+        return backend
+    return "numba" if work > _WORTH_COMPILING else "numpy"
+
+
+class Graph:
+    """Outputs as a function of ``inputs``, compiled at most once per back end.
+
+    Every other root of the graph is an input too, so that new data need no new compilation:
+    random generators are supplied by each call, and the rest by :meth:`bind`.
+    """
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        roots = [x for x in graph_inputs(outputs, inputs) if not isinstance(x, Constant)]
+        roots = [x for x in roots if x not in self.inputs]
+        self.generators = [x for x in roots if isinstance(x.type, RandomType)]
+        self.fixed = [x for x in roots if not isinstance(x.type, RandomType)]
+        self._compiled: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": {}}
+
+    @cached_property
+    def intermediates(self) -> "Graph":
+        """A graph that returns every array that depends on this one's inputs."""
+        varying = set(self.inputs)
+        for node in toposort(self.outputs):
+            if not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+        return Graph(self.inputs, [x for x in varying if isinstance(x.type, TensorType)])
+
+    def bind(self, values: Values, backend: Backend = "numpy") -> "Function":
+        return Function(self, [values[x] for x in self.fixed], backend)
+
+    def link(self, fixed: list[Any], backend: Backend) -> Callable[..., list[Any]]:
+        """Return the compiled graph as a function of its inputs, then its generators."""
+        varying = self.inputs + self.generators
+        if backend == "numpy":
+            if backend not in self._compiled:
+                self._compiled[backend] = Program(varying, self.fixed, self.outputs)
+            return self._compiled[backend].bind(fixed)
+
+        # JAX must know every shape when it compiles, and integer scalars may be shapes.
+        static = {
+            x: int(value)
+            for x, value in zip(self.fixed, fixed)
+            if backend == "jax" and np.ndim(value) == 0 and np.asarray(value).dtype.kind == "i"
+        }
+        key = (backend, *static.values())
+        if key not in self._compiled:
+            self._compiled[key] = self._compile(varying + self.fixed, static, backend)
+        function = self._compiled[key]
+        return lambda *inputs: function(*inputs, *fixed)
+
+    def _compile(self, roots: list[Variable], static: dict[Variable, int], backend: str) -> Any:
+        inputs = [x.type() for x in roots]
+        constants = {x: x.type.make_constant(value) for x, value in static.items()}
+        outputs = clone_replace(self.outputs, dict(zip(roots, inputs)) | constants)
+        try:
+            return pytensor.function(
+                inputs, outputs, mode=_MODES[backend], on_unused_input="ignore", trust_input=True
+            )
+        except NotImplementedError as error:
+            raise BackendError(
+                f"The {backend!r} back end lacks an operation that this job needs: {error}. "
+                "Use backend='numpy'."
+            ) from error
+
+
+class Function:
+    """A graph with its data. Call it with arrays, and ``rng=`` if it draws random numbers."""
+
+    def __init__(self, graph: Graph, fixed: list[Any], backend: Backend) -> None:
+        self._graph, self._fixed, self._backend = graph, fixed, backend
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self._graph, self._fixed, self._backend)
+
+    @cached_property
+    def _linked(self) -> Callable[..., list[Any]]:
+        return self._graph.link(self._fixed, self._backend)
+
+    def __call__(self, *inputs: Any, rng: np.random.Generator | None = None) -> list[Array]:
+        graph = self._graph
+        arrays = [np.asarray(value, dtype=x.dtype) for x, value in zip(graph.inputs, inputs)]
+        generators = rng.spawn(len(graph.generators)) if rng else []
+        if self._backend == "jax":
+            if _forked_from_jax:
+                raise BackendError(
+                    "JAX would hang in this forked worker. Pass cores=1 to pm.sample, "
+                    "or call mgp.sample."
+                )
+            from pytensor.link.jax.dispatch import jax_typify
+
+            generators = [jax_typify(generator) for generator in generators]
+        return [np.asarray(output) for output in self._linked(*arrays, *generators)]

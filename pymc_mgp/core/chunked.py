@@ -1,0 +1,52 @@
+"""Evaluate a graph over a batch of any size, in chunks that bound memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array, chunks
+from pymc_mgp.core.backends import Backend, Graph, Values
+
+# Arrays of this many numbers stay in the processor's cache between Ops.
+_CACHED_NUMBERS = 60_000
+# A few items at once keep matrix products efficient, until arrays reach the second size.
+_FEW_ITEMS, _MOST_NUMBERS = 8, 2_000_000
+
+
+class Chunked:
+    """A graph bound to data. All its inputs and outputs have the batch as their first axis.
+
+    Attributes
+    ----------
+    cost : int
+        Numbers computed per item of ``example``: a measure of work that no machine changes.
+    """
+
+    def __init__(
+        self, graph: Graph, values: Values, example: Sequence[Array], backend: Backend = "numpy"
+    ) -> None:
+        measure = graph.intermediates.bind(values)
+        arrays = measure(*example, rng=np.random.default_rng(0))
+        sizes = [array.size // len(example[0]) for array in arrays]
+        self.cost, largest = sum(sizes), max(1, *sizes)
+        self._size = max(_CACHED_NUMBERS // largest, min(_FEW_ITEMS, _MOST_NUMBERS // largest), 1)
+        self._pad = backend == "jax"
+        self._function = graph.bind(values, backend)
+
+    def _evaluate(self, inputs: list[Array], rng: np.random.Generator | None) -> list[Array]:
+        count = len(inputs[0])
+        if self._pad:
+            # JAX compiles again for each batch size, so use only a few.
+            padded = min(16 ** int(np.ceil(np.log2(count) / 4)), self._size)
+            inputs = [x[np.arange(padded) % count] for x in inputs]
+        return [output[:count] for output in self._function(*inputs, rng=rng)]
+
+    def __call__(self, *inputs: Array, rng: np.random.Generator | None = None) -> list[Array]:
+        total, results = len(inputs[0]), []
+        for chunk in chunks(total, self._size):
+            outputs = self._evaluate([x[chunk] for x in inputs], rng)
+            if not results:
+                results = [np.empty((total, *x.shape[1:]), x.dtype) for x in outputs]
+            for result, output in zip(results, outputs):
+                result[chunk] = output
+        return results

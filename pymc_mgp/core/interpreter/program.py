@@ -1,0 +1,85 @@
+"""A graph laid out as a straight list of kernel calls."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import toposort
+
+from pymc_mgp.core.interpreter.kernels import Kernel, kernel
+
+
+class _Call(NamedTuple):
+    function: Kernel
+    reads: list[int]
+    writes: list[int]
+    frees: list[int]
+
+
+def _run(calls: Sequence[_Call], slots: list[Any]) -> None:
+    with np.errstate(all="ignore"):
+        for function, reads, writes, frees in calls:
+            result = function(*[slots[slot] for slot in reads])
+            if len(writes) == 1:
+                slots[writes[0]] = result
+            else:
+                for slot, value in zip(writes, result):
+                    slots[slot] = value
+            for slot in frees:
+                slots[slot] = None
+
+
+class Program:
+    """Computes ``outputs``. What depends on ``fixed`` alone is computed once, by :meth:`bind`."""
+
+    def __init__(
+        self, inputs: Sequence[Variable], fixed: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> None:
+        self._inputs = len(inputs)
+        self._slots: list[Any] = [None] * (len(inputs) + len(fixed))
+        slot_of = {variable: slot for slot, variable in enumerate([*inputs, *fixed])}
+
+        def slot(variable: Variable) -> int:
+            if variable not in slot_of:
+                slot_of[variable] = len(self._slots)
+                self._slots.append(variable.data if isinstance(variable, Constant) else None)
+            return slot_of[variable]
+
+        self._setup: list[_Call] = []
+        self._calls: list[_Call] = []
+        varying = set(range(len(inputs)))
+        known: dict[Any, list[int]] = {}
+        for node in toposort(outputs, blockers=[*inputs, *fixed]):
+            reads = [slot(variable) for variable in node.inputs]
+            key = (node.op, *reads)
+            if key in known:
+                slot_of.update(zip(node.outputs, known[key]))
+                continue
+            writes = known[key] = [slot(variable) for variable in node.outputs]
+            call = _Call(kernel(node.op, node), reads, writes, [])
+            if varying.isdisjoint(reads):
+                self._setup.append(call)
+            else:
+                varying.update(writes)
+                self._calls.append(call)
+
+        self._outputs = [slot(variable) for variable in outputs]
+        needed = set(self._outputs)
+        for call in reversed([*self._setup, *self._calls]):
+            call.frees.extend(set(call.reads) - needed)
+            needed.update(call.reads)
+
+    def bind(self, fixed: Sequence[Any]) -> Kernel:
+        """Return a function of the inputs, given the values of the fixed variables."""
+        prepared = self._slots.copy()
+        prepared[self._inputs : self._inputs + len(fixed)] = fixed
+        _run(self._setup, prepared)
+
+        def evaluate(*inputs: Any) -> list[Any]:
+            slots = prepared.copy()
+            slots[: self._inputs] = inputs
+            _run(self._calls, slots)
+            return [slots[slot] for slot in self._outputs]
+
+        return evaluate

@@ -1,0 +1,35 @@
+"""Kernels for random draws."""
+
+from typing import Any
+
+import numpy as np
+from pytensor.graph import Apply
+from pytensor.tensor.random import basic
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_mgp.core.interpreter.kernels import Kernel, kernel
+
+# PyTensor draws these through scipy.stats, whose import takes longer than most fits.
+_DRAWS: dict[str, Kernel] = {
+    "bernoulli": lambda rng, p, size: rng.random(size) < p,
+    "cauchy": lambda rng, loc, scale, size: loc + scale * rng.standard_cauchy(size),
+    "halfnormal": lambda rng, loc, scale, size: loc + scale * np.abs(rng.standard_normal(size)),
+    "negative_binomial": lambda rng, n, p, size: rng.negative_binomial(n, p, size),
+    "t": lambda rng, df, loc, scale, size: loc + scale * rng.standard_t(df, size),
+}
+
+
+@kernel.register(RandomVariable)
+def _random_variable(op: RandomVariable, node: Apply) -> Kernel:
+    shortcut = _DRAWS.get(op.name) if type(op).__module__ == basic.__name__ else None
+
+    def draw(rng: np.random.Generator, size: Any, *parameters: Any) -> list[Any]:
+        size = None if size is None else tuple(size)
+        if shortcut and size is not None:
+            values = shortcut(rng, *parameters, size)
+        else:
+            values = op.rng_fn(rng, *parameters, size)
+        # Each call is handed new generators, so they can be advanced in place.
+        return [rng, np.asarray(values, dtype=op.dtype)]
+
+    return draw

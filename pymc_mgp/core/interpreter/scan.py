@@ -1,0 +1,74 @@
+"""Kernels for ``Scan``: one pass over time, with the whole batch in each step."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from pytensor.graph import Apply, vectorize_graph
+from pytensor.scan.op import Scan
+from pytensor.tensor.type import tensor
+
+from pymc_mgp.core.interpreter.batched import batch_shape, whole_batch
+from pymc_mgp.core.interpreter.kernels import Kernel, kernel, own_kernel
+from pymc_mgp.core.interpreter.program import Program
+
+
+def _stepper(op: Scan, step: Kernel) -> Kernel:
+    """Run ``step`` as the Scan would, on inputs that have time as their first axis."""
+    info = op.info
+    taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+    counts = [info.n_seqs, len(taps), info.n_untraced_sit_sot, info.n_nit_sot, info.n_non_seqs]
+
+    def run(steps: Any, *inputs: Any) -> list[Any]:
+        remaining = iter(inputs)
+        sequences, buffers, carried, lengths, fixed = (
+            [next(remaining) for _ in range(count)] for count in counts
+        )
+        histories = [deque(x[: -min(lags)], len(x)) for x, lags in zip(buffers, taps)]
+        histories += [deque([], int(length)) for length in lengths]
+        for time in range(int(steps)):
+            past = [history[lag] for history, lags in zip(histories, taps) for lag in lags]
+            results = step(*(x[time] for x in sequences), *past, *carried, *fixed)
+            for history, value in zip(histories, results):
+                history.append(value)
+            carried = results[len(histories) : len(histories) + len(carried)]
+            if info.as_while and results[-1]:
+                break
+        return [np.stack(np.broadcast_arrays(*history)) for history in histories] + carried
+
+    return run
+
+
+@kernel.register(Scan)
+def _scan(op: Scan, node: Apply) -> Kernel:
+    if op.info.n_mit_mot:
+        return own_kernel(node)
+    inner = op.fgraph.unfreeze()
+    run = _stepper(op, Program(inner.inputs, [], inner.outputs).bind([]))
+    return run if len(node.outputs) > 1 else lambda *inputs: run(*inputs)[0]
+
+
+@whole_batch.register(Scan)
+def _batch_of_scans(op: Scan, node: Apply) -> Kernel | None:
+    info, ndim = op.info, node.op.batch_ndim(node)
+    if info.n_mit_mot or info.as_while or info.n_untraced_sit_sot:
+        return None
+    inner = op.fgraph.unfreeze()
+    inputs = [tensor(dtype=x.dtype, shape=(None,) * ndim + x.type.shape) for x in inner.inputs]
+    outputs = vectorize_graph(inner.outputs, dict(zip(inner.inputs, inputs)))
+    run = _stepper(op, Program(inputs, [], outputs).bind([]))
+    timed = info.n_seqs + info.n_mit_sot + info.n_sit_sot
+
+    def scan(steps: Any, *rest: Any) -> Any:
+        batch = batch_shape(ndim, *rest)
+        spread = [np.broadcast_to(x, batch + x.shape[ndim:]) for x in rest]
+        results = run(
+            steps.flat[0],
+            *(np.moveaxis(x, ndim, 0) for x in spread[:timed]),
+            *(length.flat[0] for length in rest[timed : timed + info.n_nit_sot]),
+            *spread[timed + info.n_nit_sot :],
+        )
+        results = [np.moveaxis(x, 0, ndim) for x in results]
+        return results if len(results) > 1 else results[0]
+
+    return scan

@@ -1,0 +1,1 @@
+"""Read results, and say how far to trust them."""

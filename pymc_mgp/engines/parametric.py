@@ -1,0 +1,23 @@
+"""The engine that believes the model."""
+
+from dataclasses import dataclass
+
+from pymc_mgp.core.engine import Engine, Fitted
+from pymc_mgp.engines.routes import choose_route
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.reader import ModelData
+
+
+@dataclass(frozen=True)
+class Parametric(Engine):
+    """Future rows come from the model itself. The posterior agrees with NUTS's.
+
+    Each path simulates a row at its current parameters and steps along that row's score (Fong and
+    Yiu 2024, arXiv:2410.17692). Group effects, discrete parameters, and posteriors that those steps
+    measurably miss are handled by importance sampling instead; :func:`provenance` says which.
+    """
+
+    def fit(self, data: ModelData, horizon: int | None = None) -> Fitted:
+        density = Density(data)
+        density.check_initial_point()
+        return choose_route(density, horizon).fitted

@@ -1,0 +1,63 @@
+"""Choose, by measurement, how to reach the posterior of a model without latent variables."""
+
+from typing import NamedTuple
+
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.record import Record, Source
+from pymc_mgp.engines.particles import particles
+from pymc_mgp.engines.pilot import calibrated, matches
+from pymc_mgp.engines.score_steps import AroundMean, GaussianLimit, score_steps
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.importance import Component
+from pymc_mgp.model.information import CannotSimulateError, Information, measure_information
+from pymc_mgp.model.start import GAUSSIAN, Start, draw_pool, find_start
+
+
+class Route(NamedTuple):
+    fitted: AroundMean
+    start: Start
+    information: Information | None
+    """None if the rows cannot be simulated."""
+
+
+def no_horizon(variable: str, problem: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        variable, f"{problem}, so a finite `horizon` cannot be honoured. Leave it at None."
+    )
+
+
+def _without_rows(density: Density, start: Start) -> AroundMean:
+    pool = start.pool
+    if pool is None and start.misfit > GAUSSIAN:
+        pool = draw_pool(density, [Component(start.mean, start.root)])
+    if pool is not None and pool.reliable:
+        return particles(density, start, pool)
+    record = Record(Source.LIMIT, pareto_k=start.pareto_k)
+    return GaussianLimit(observed=density.rows, record=record, mean=start.mean, readout=start.root)
+
+
+def choose_route(density: Density, horizon: int | None) -> Route:
+    start = find_start(density)
+    import os
+
+    if os.environ.get("DBG"):
+        print("start", start.misfit, start.pool and (len(start.pool.points), start.pool.effective))
+    try:
+        information = measure_information(density, start)
+    except CannotSimulateError as error:
+        if os.environ.get("DBG"):
+            print(error)
+        if horizon is not None:
+            raise no_horizon(error.variable, error.problem) from error
+        return Route(_without_rows(density, start), start, None)
+
+    steps = score_steps(density, start, information, horizon)
+    steps, trial = calibrated(steps, always=start.pool is not None)
+    if (
+        horizon is None
+        and start.pool
+        and trial is not None
+        and not matches(density, trial, start.pool)
+    ):
+        return Route(particles(density, start, start.pool), start, information)
+    return Route(steps, start, information)

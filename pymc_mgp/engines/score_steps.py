@@ -1,0 +1,175 @@
+"""The parametric martingale: simulate a row at the current parameters, then step along its score.
+
+Fong and Yiu (2024), "Asymptotics for parametric martingale posteriors", arXiv:2410.17692, with the
+prior's curvature added to the information. docs/method.md derives the gains and the blocks.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_mgp.core.arrays import Array, systematic_sample
+from pymc_mgp.core.engine import Fitted, Parameters, State
+from pymc_mgp.core.record import Record, Source
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.information import MOST_PARAMETERS_WITH_SLOPES, Information
+from pymc_mgp.model.rows import RowGraphs
+from pymc_mgp.model.start import Start
+
+_BLOCKS = 4
+_ROWS_PER_BLOCK = 16
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AroundMean(Fitted):
+    """A fit whose paths carry standardised deviations from the posterior mean."""
+
+    mean: Array
+    readout: Array
+    """The fixed linear map from a path's final state to its parameters."""
+
+    def init(self, paths: int, rng: np.random.Generator) -> State:
+        return (np.zeros((paths, len(self.mean))),)
+
+    def population(self, state: State) -> Parameters:
+        return Parameters(self.mean + state[0] @ self.readout.T)
+
+    def stretched(self, stretch: Array, record: Record) -> Self:
+        return replace(self, readout=stretch @ self.readout, record=record)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GaussianLimit(AroundMean):
+    """The large-sample limit alone, for rows that cannot be simulated."""
+
+    limit_stages: ClassVar[int] = 1
+
+    def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
+        return (rng().normal(size=tuple(state[0].shape))[1],)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ScoreSteps(AroundMean):
+    """Works in the coordinates of :class:`Information`; time is in multiples of the observed rows."""
+
+    rows: RowGraphs
+    axes: Array
+    whiten: Array
+    share: Array
+    slopes: Array
+    has_slopes: bool
+    count: Array
+    table: Array
+    """Row numbers, each as often as its sampling weight asks."""
+    block_slots: Array
+    """One entry per row that a block simulates."""
+    remaining: Array
+    """The variance still to come along each axis, before each block and after the last."""
+    row_loading: Array
+    """For each block, the square root of the share of its variance that its rows supply."""
+
+    limit_stages: ClassVar[int] = _BLOCKS
+
+    @property
+    def graphs(self) -> dict[Any, Any]:
+        return self.rows.cache
+
+    def _simulate(self, v: TensorVariable, rows_per_path: Any, rng: Any) -> tuple[Any, ...]:
+        chance = rng().uniform(size=(v.shape[0], rows_per_path))[1]
+        rows = self.table[(chance * self.table.shape[0]).astype("int64")]
+        points = self.mean + v @ self.axes.T
+        return points, rows, self.rows.simulate(points, rows)
+
+    def _score(self, simulated: tuple[Any, ...]) -> TensorVariable:
+        return self.rows.score(*simulated)[1] @ self.whiten
+
+    def _rescaler(self, v: TensorVariable, variance: TensorVariable) -> Any:
+        """Multiplies by a power of the information at ``v``, relative to that at the start."""
+        if not self.has_slopes:
+            return lambda vector, power: vector
+        # The prior's part of the information is fixed, and fades as rows accumulate.
+        reach = pt.sqrt(pt.minimum((1 - (1 - self.share) * variance) / (self.share + 1e-9), 4))
+        size = self.share.shape[0]
+        log_ratio = (v @ self.slopes).reshape((v.shape[0], size, size))
+
+        def times_log_ratio(vector: TensorVariable) -> TensorVariable:
+            return reach * (log_ratio @ (reach * vector)[..., None])[..., 0]
+
+        def rescale(vector: TensorVariable, power: float) -> TensorVariable:
+            # Two terms of the exponential series stay positive definite, and cannot explode.
+            return vector + power * times_log_ratio(vector + power / 2 * times_log_ratio(vector))
+
+        return rescale
+
+    def draw(self, state: State, i: TensorVariable, rng: Any) -> Any:
+        return self._simulate(state[0], 1, rng)
+
+    def update(self, state: State, row: Any, i: TensorVariable) -> State:
+        [v] = state
+        before, after = (variance_to_come(self.share, j / self.count) for j in (i - 1, i))
+        rescale, gain = self._rescaler(v, before), (before * after) ** 0.25
+        return (v + gain * rescale(rescale(gain * self._score(row), -0.5), -0.5),)
+
+    def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
+        [v], rows = state, self.block_slots.shape[0]
+        before, loading = self.remaining[stage], self.row_loading[stage]
+        rescale = self._rescaler(v, before)
+        score = self._score(self._simulate(v, rows, rng)) * pt.sqrt(self.count / rows)
+        tail = pt.sqrt(1 - loading**2 * self.share) * rng().normal(size=tuple(v.shape))[1]
+        noise = loading * rescale(score, -0.5) + tail
+        # A block cannot react to its own movement, so it reacts that much more to earlier blocks'.
+        power = -0.5 * _BLOCKS / (_BLOCKS - 1)
+        return (v + pt.sqrt(before - self.remaining[stage + 1]) * rescale(noise, power),)
+
+
+def variance_to_come(share: Any, time: Any) -> Any:
+    return 1 / (1 - share + time * share)
+
+
+def score_steps(
+    density: Density, start: Start, information: Information, horizon: int | None
+) -> ScoreSteps:
+    weights, share = density.weights, information.share
+    count = density.rows if weights is None else int(np.count_nonzero(weights))
+    table = (
+        np.arange(count) if weights is None else systematic_sample(weights, max(4 * count, 10**5))
+    )
+
+    # Blocks of equal variance, each with the skewness of `equivalent` equal steps.
+    left = 1 - np.arange(_BLOCKS + 1) / _BLOCKS
+    remaining = [variance_to_come(share, 1 / each) for each in left[:-1]] + [0 * share]
+    equivalent = 4 * count * (left[:-1] - left[1:]) / (left[:-1] + left[1:]) ** 2
+    rows = int(np.clip(equivalent[0], 1, _ROWS_PER_BLOCK))
+    loading = np.minimum(rows / equivalent, 0.95) ** (1 / 6)
+
+    if horizon is None:
+        simulated, reached = _BLOCKS * rows, (loading**2 @ -np.diff(remaining, axis=0)) * share
+    else:
+        simulated, reached = horizon, 1 - variance_to_come(share, 1 + horizon / count)
+    has_slopes = len(share) <= MOST_PARAMETERS_WITH_SLOPES
+    return ScoreSteps(
+        observed=count,
+        record=Record(
+            Source.RESAMPLING,
+            simulated_rows=simulated,
+            simulated_share=float(reached.mean()),
+            pareto_k=start.pareto_k,
+        ),
+        data=information.values,
+        mean=start.mean,
+        readout=information.axes,
+        rows=information.rows,
+        axes=information.axes,
+        whiten=information.whiten,
+        share=share,
+        slopes=information.slopes.reshape(len(information.slopes), -1),
+        has_slopes=has_slopes,
+        count=np.array(float(count)),
+        table=table,
+        block_slots=np.empty(rows),
+        remaining=np.array(remaining),
+        row_loading=loading,
+    )

@@ -1,0 +1,1 @@
+"""Functionals: what is read off each completed population."""

@@ -1,0 +1,1 @@
+"""A PyMC model as batched graphs, and the numerical work that finds its posterior."""

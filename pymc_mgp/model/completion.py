@@ -1,0 +1,70 @@
+"""From draws of the inferred parameters to every variable that a result holds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.backends import Graph
+from pymc_mgp.core.chunked import Chunked
+from pymc_mgp.model.graphs import ModelGraphs
+from pymc_mgp.model.reader import ModelData
+
+MOST_RESULT_BYTES = 8 * 2**30
+
+
+def _predictive_graph(graphs: ModelGraphs) -> Graph:
+    points, outputs = graphs.points(), []
+    for rv in graphs.predictive:
+        op, transform = rv.owner.op, graphs.transforms[rv.name]
+        draw = pt.tensor(dtype=rv.dtype, shape=rv.type.shape)
+        parameters = graphs.over(points, graphs.restate(op.dist_params(rv.owner)))
+        shape = graphs.full_layout.slots[rv.name].shape[: rv.ndim - op.ndim_supp]
+        node = op.make_node(pt.random.rng(), (points.shape[0], *shape), *parameters)
+        free = graphs.restate([transform.forward(draw, *rv.owner.inputs) if transform else draw])
+        [values] = graphs.over(points, free, {draw: node.default_output()})
+        outputs.append(values.flatten(2) if values.ndim > 1 else values[:, None])
+    return Graph([points], outputs)
+
+
+class Predictive:
+    """Appends draws of the predictive variables, such as missing responses, to each point."""
+
+    def __init__(self, data: ModelData, example: Array) -> None:
+        graphs, self._simulate = data.graphs, None
+        if graphs.predictive:
+            if "predictive" not in graphs.cache:
+                graphs.cache["predictive"] = _predictive_graph(graphs)
+            self._simulate = Chunked(graphs.cache["predictive"], data.values, [example[None]])
+
+    def __call__(self, points: Array, rng: np.random.Generator) -> Array:
+        return np.hstack([points, *self._simulate(points, rng=rng)]) if self._simulate else points
+
+
+class Recorder:
+    """Computes named free variables and Deterministics, on their own scales, from full points."""
+
+    def __init__(self, data: ModelData, names: Sequence[str], draws: int) -> None:
+        graphs = data.graphs
+        unknown = [name for name in names if name not in graphs.variables]
+        if unknown or not names:
+            raise ValueError(
+                f"`var_names` must be among the model's free variables and Deterministics, "
+                f"{list(graphs.variables)}; got {unknown}."
+            )
+        self._variables = variables = [graphs.variables[name] for name in names]
+        graph = graphs.graph(("record", *names), lambda: graphs.restate(variables), full=True)
+        example = np.pad(data.initial, (0, graphs.full_layout.size - len(data.initial)))[None]
+        self._evaluate = Chunked(graph, data.values, [example])
+        sizes = [x.nbytes for x in self._evaluate(example, rng=np.random.default_rng(0))]
+        if draws * max(sum(sizes), example.nbytes) > MOST_RESULT_BYTES:
+            raise ValueError(
+                f"The result would take {draws * sum(sizes) / 2**30:.0f} GiB, and the limit is "
+                f"{MOST_RESULT_BYTES // 2**30}. Ask for fewer draws, or use `var_names` to leave "
+                f"out {names[int(np.argmax(sizes))]!r}."
+            )
+
+    def __call__(self, points: Array, rng: np.random.Generator) -> dict[str, Array]:
+        values = self._evaluate(points, rng=rng)
+        return {x.name: v.astype(x.dtype, copy=False) for x, v in zip(self._variables, values)}

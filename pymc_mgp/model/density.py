@@ -1,0 +1,125 @@
+"""The log posterior density at batches of points, in chunks that bound memory."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.backends import Graph
+from pymc_mgp.core.chunked import Chunked
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.model.reader import ModelData
+
+
+class Density:
+    """The posterior in PyMC's unconstrained coordinates, so with the transforms' Jacobians.
+
+    ``weights``, if given, multiply the rows' log likelihoods.
+    """
+
+    def __init__(self, data: ModelData, weights: Array | None = None) -> None:
+        self.data, self.weights = data, weights
+        self.graphs, self.layout = data.graphs, data.graphs.layout
+
+    def evaluator(self, graph: Graph, *example: Array) -> Chunked:
+        backend = "numpy" if self.data.backend == "auto" else self.data.backend
+        return Chunked(graph, self.data.values, [self.data.initial[None], *example], backend)
+
+    @cached_property
+    def _terms(self) -> Chunked:
+        return self.evaluator(self.graphs.graph("terms", lambda: [*self.graphs.terms.values()]))
+
+    @cached_property
+    def _value(self) -> Chunked:
+        return self.evaluator(self.graphs.graph("value", lambda: [self.graphs.total(pt.ones(()))]))
+
+    @cached_property
+    def _gradient(self) -> Chunked:
+        return self.evaluator(self.graphs.gradient, np.ones(1))
+
+    @cached_property
+    def _weighted_gradient(self) -> Chunked:
+        return self.evaluator(self.graphs.weighted_gradient, np.ones((1, self.rows)))
+
+    @cached_property
+    def initial_terms(self) -> dict[str, Array]:
+        return {name: x[0] for name, x in self.terms(self.data.initial[None]).items()}
+
+    @cached_property
+    def row_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: self.initial_terms[name].shape for name in self.graphs.likelihoods}
+
+    @property
+    def rows(self) -> int:
+        return sum(self.initial_terms[name].size for name in self.row_shapes)
+
+    @property
+    def cost(self) -> int:
+        """Numbers computed for one value."""
+        return self._terms.cost
+
+    def terms(self, points: Array) -> dict[str, Array]:
+        return dict(zip(self.graphs.terms, self._terms(points)))
+
+    def row_values(self, points: Array) -> Array:
+        """Each row's log likelihood, weighted, with shape ``(points, rows)``."""
+        terms = self.terms(points)
+        rows = np.hstack([terms[name].reshape(len(points), -1) for name in self.row_shapes])
+        return rows if self.weights is None else rows * self.weights
+
+    def value(self, points: Array) -> Array:
+        """The log density, with minus infinity wherever it is not a finite number."""
+        if self.weights is not None:
+            return self.value_and_gradient(points)[0]
+        return _finite_or_minus_infinity(self._value(points)[0])
+
+    def value_and_gradient(
+        self, points: Array, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        """As :meth:`value`, with gradients. ``weights`` replaces the rows' weights, per point."""
+        weights = self.weights if weights is None else weights
+        if weights is None:
+            values, gradients = self._gradient(points, np.ones(len(points)))
+        else:
+            spread = np.broadcast_to(weights, (len(points), self.rows))
+            values, gradients = self._weighted_gradient(points, spread)
+        return _finite_or_minus_infinity(values), gradients
+
+    def gradient(self, points: Array) -> Array:
+        return self.value_and_gradient(points)[1]
+
+    def prior_gradient(self, points: Array) -> Array:
+        if self.weights is None:
+            return self._gradient(points, np.zeros(len(points)))[1]
+        return self.value_and_gradient(points, np.zeros(self.rows))[1]
+
+    @cached_property
+    def constrained(self) -> Callable[[Array], Array]:
+        """Maps points to the elements of the inferred variables on their own scales."""
+        graphs = self.graphs
+        variables = [graphs.variables[slot.name] for slot in self.layout]
+
+        def build() -> list[pt.TensorVariable]:
+            return [pt.concatenate([x.ravel() for x in graphs.restate(variables)])]
+
+        evaluate = Chunked(
+            graphs.graph("constrained", build), self.data.values, [self.data.initial[None]]
+        )
+        return lambda points: evaluate(points)[0]
+
+    def check_initial_point(self) -> None:
+        for name, term in self.initial_terms.items():
+            if not np.isfinite(term).all():
+                where = np.argwhere(~np.isfinite(np.atleast_1d(term)))[0].tolist()
+                raise UnsupportedModelError(
+                    name,
+                    f"has a log density that is not finite at the initial point (element {where}). "
+                    "Look for NaN, infinite or out-of-range values in its data and covariates, "
+                    "or pass `initvals` inside its support.",
+                )
+
+
+def _finite_or_minus_infinity(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, -np.inf)

@@ -1,0 +1,204 @@
+"""A PyMC model as graphs over a batch of flat parameter vectors, with its data as inputs."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Apply, Variable, ancestors, clone_replace, graph_inputs
+from pytensor.tensor import TensorConstant, TensorVariable
+from pytensor.tensor.math import Sum
+from pytensor.tensor.random.type import RandomType
+
+from pymc_mgp.core.backends import Graph
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.rewriting import batched, in_double_precision, rebuild
+from pymc_mgp.model.derivatives import central_differences, with_gradient
+from pymc_mgp.model.labelled import plain
+from pymc_mgp.model.layout import Layout
+from pymc_mgp.model.structure import predictive_variables
+
+# Larger constants become inputs: rewrites would hash and copy them, and Numba's cache keys on them.
+_LARGE_CONSTANT = 256
+
+
+def _minus_infinity_if_invalid(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    if not isinstance(node.op, CheckParameterValue):
+        return None
+    logp, *conditions = inputs
+    return [pt.switch(pt.all(conditions) if conditions[1:] else conditions[0], logp, -np.inf)]
+
+
+def _unsummed(term: TensorVariable) -> TensorVariable:
+    """Undo a hand-written ``.sum()``, which hides which rows touch which parameters."""
+    while term.owner and isinstance(term.owner.op, Sum | ViewOp):
+        term = term.owner.inputs[0]
+    return term
+
+
+class ModelGraphs:
+    """Everything that depends on a model's structure alone. It holds no reference to the model.
+
+    Attributes
+    ----------
+    layout
+        The variables to infer. ``full_layout`` appends the predictive ones, which the data do not
+        inform and which are simulated afterwards.
+    terms
+        Each variable's or potential's elementwise log density, for one parameter vector.
+    likelihoods
+        The observed variables that depend on a parameter. Their terms' elements are the rows.
+    """
+
+    def __init__(self, model: pm.Model, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.predictive = predictive_variables(model)
+        inferred = [rv for rv in model.free_RVs if rv not in self.predictive]
+        values = model.rvs_to_values
+        described = {
+            rv: (rv.name, values[rv].name, shape, values[rv].dtype)
+            for rv, shape in zip(model.free_RVs, shapes)
+        }
+        self.layout = Layout(described[rv] for rv in inferred)
+        self.full_layout = Layout(described[rv] for rv in inferred + self.predictive)
+        self.transforms = {rv.name: model.rvs_to_transforms[rv] for rv in model.free_RVs}
+        self.symbols = {
+            slot.name: pt.tensor(dtype=slot.dtype if slot.discrete else "float64", shape=slot.shape)
+            for slot in self.full_layout
+        }
+        self.constants: dict[Variable, Any] = {}
+        self.cache: dict[Any, Any] = {}
+        self._lifted: dict[int, Variable] = {}
+        self._values = {values[rv]: self.symbols[rv.name] for rv in model.free_RVs}
+
+        free = self._own(model.replace_rvs_by_values(model.free_RVs))
+        observed = self._own([values[rv] for rv in model.observed_RVs])
+        self._known = dict(zip(model.free_RVs + model.observed_RVs, free + observed))
+        self.variables = {rv.name: rv for rv in model.free_RVs + model.deterministics}
+
+        factors = inferred + model.observed_RVs + model.potentials
+        terms = rebuild(self._own(model.logp(factors, sum=False)), {}, _minus_infinity_if_invalid)
+        stable = rewrite_pregrad(clone_replace(terms))
+        self.terms = {factor.name: term for factor, term in zip(factors, stable)}
+        self.potentials = [potential.name for potential in model.potentials]
+        for name in self.potentials:
+            self.terms[name] = _unsummed(self.terms[name])
+        parameters = set(self.symbols.values())
+        self.likelihoods = {
+            rv.name: rv
+            for rv in model.observed_RVs
+            if parameters.intersection(ancestors([self.terms[rv.name]]))
+        }
+        self._refuse_random_terms()
+
+    def _refuse_random_terms(self) -> None:
+        for name, term in self.terms.items():
+            if any(isinstance(root.type, RandomType) for root in graph_inputs([term])):
+                raise UnsupportedModelError(
+                    name,
+                    "has a log density that is itself random, as with pm.Minibatch or "
+                    "pm.Simulator. Give the full data and a likelihood, or use pm.fit or "
+                    "pm.sample_smc.",
+                )
+
+    def _own(self, outputs: Sequence[Variable], known: Any = None) -> list[TensorVariable]:
+        """Restate model expressions on this object's symbols, in double precision."""
+        replace = self._values | (known or {})
+        for root in graph_inputs(outputs, blockers=replace):
+            large = isinstance(root, TensorConstant) and root.data.size > _LARGE_CONSTANT
+            if large and root.dtype != "bool":
+                if id(root.data) not in self._lifted:
+                    symbol = self._lifted[id(root.data)] = root.type()
+                    self.constants[symbol] = root.data
+                replace[root] = self._lifted[id(root.data)]
+        outputs, replace = plain(outputs, replace)
+        return rebuild(outputs, replace, in_double_precision)
+
+    def restate(self, outputs: Sequence[Variable]) -> list[TensorVariable]:
+        """Restate expressions of the model's random variables as ones of its parameters."""
+        return self._own(outputs, self._known)
+
+    def distribution(self, rv: Variable) -> TensorVariable:
+        """The random variable itself, with its parents restated."""
+        return self._own([rv], {key: x for key, x in self._known.items() if key is not rv})[0]
+
+    def points(self, layout: Layout | None = None) -> TensorVariable:
+        return pt.tensor("points", dtype="float64", shape=(None, (layout or self.layout).size))
+
+    def unpacked(self, points: TensorVariable) -> dict[Variable, TensorVariable]:
+        """Each symbol's part of a batch of flat points."""
+        parts = {}
+        for slot in self.full_layout:
+            if slot.span.stop <= points.type.shape[1]:
+                symbol = self.symbols[slot.name]
+                part = points[:, slot.span] if slot.shape else points[:, slot.start]
+                if len(slot.shape) > 1:
+                    part = part.reshape((points.shape[0], *slot.shape))
+                parts[symbol] = part.astype(symbol.dtype)
+        return parts
+
+    def over(
+        self, points: TensorVariable, outputs: Sequence[TensorVariable], extra: Any = None
+    ) -> list[TensorVariable]:
+        """Evaluate expressions of the symbols at each point."""
+        results = batched(outputs, self.unpacked(points) | (extra or {}))
+        return [
+            new if new.ndim > old.ndim else pt.broadcast_to(new, (points.shape[0], *new.shape))
+            for old, new in zip(outputs, results)
+        ]
+
+    def graph(
+        self, key: Any, build: Callable[[], Sequence[TensorVariable]], full: bool = False
+    ) -> Graph:
+        """A cached graph that evaluates ``build()`` at a batch of points."""
+        if key not in self.cache:
+            points = self.points(self.full_layout if full else self.layout)
+            self.cache[key] = Graph([points], self.over(points, build()))
+        return self.cache[key]
+
+    def total(self, weights: TensorVariable) -> TensorVariable:
+        """Log posterior density, with one weight on the whole likelihood or one on each row."""
+        total, start = pt.zeros((), dtype="float64"), 0
+        for name, term in self.terms.items():
+            if name not in self.likelihoods:
+                total += term.sum()
+            elif weights.ndim == 0:
+                total += weights * term.sum()
+            else:
+                total += (weights[start : start + term.size] * term.ravel()).sum()
+                start += term.size
+        return total
+
+    def _gradient(self, weights: TensorVariable) -> Graph:
+        points = self.points()
+        each = pt.tensor(dtype="float64", shape=(None, *weights.type.shape))
+        total = self.total(weights)
+        wrt = [self.symbols[slot.name] for slot in self.layout if not slot.discrete]
+        outputs = with_gradient([total], wrt) if wrt else [total]
+        if outputs is None:
+
+            def value_at(at: TensorVariable, weighted: TensorVariable) -> TensorVariable:
+                return self.over(at, [total], {weights: weighted})[0]
+
+            gradient = central_differences(value_at, points, each)
+            return Graph([points, each], [value_at(points, each), gradient])
+        parts = iter(outputs[1:])
+        flat = [
+            pt.zeros(slot.size) if slot.discrete else next(parts).ravel() for slot in self.layout
+        ]
+        joined = self.over(points, [outputs[0], pt.concatenate(flat)], {weights: each})
+        return Graph([points, each], joined)
+
+    @cached_property
+    def gradient(self) -> Graph:
+        """From points and one weight each on the likelihood, to values and gradients."""
+        return self._gradient(pt.dscalar())
+
+    @cached_property
+    def weighted_gradient(self) -> Graph:
+        """From points and a weight each for every row, to values and gradients."""
+        return self._gradient(pt.dvector())

@@ -1,0 +1,189 @@
+"""Adaptive importance sampling on fixed quasi-random points.
+
+Each round's proposal is a Student-t mixture fitted to the weighted points so far, and all rounds
+are pooled (Cornuet, Marin, Mira and Robert 2012, "Adaptive multiple importance sampling").
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_mgp.core.arrays import (
+    Array,
+    effective_size,
+    log_sum_exp,
+    normalised,
+    systematic_sample,
+    weighted_moments,
+)
+from pymc_mgp.core.quasirandom import to_normal, uniform_points
+
+DEGREES_OF_FREEDOM = 6
+_MOST_COMPONENTS = 5
+_FEWEST_EFFECTIVE = 250
+_LARGEST_PARETO_K = 0.7
+
+
+@dataclass(frozen=True)
+class Component:
+    """A multivariate Student-t, with its share of a mixture."""
+
+    centre: Array
+    root: Array
+    share: float = 1.0
+
+    def log_density(self, points: Array) -> Array:
+        """Up to a constant that depends on the dimension alone."""
+        whitened = (points - self.centre) @ np.linalg.inv(self.root).T
+        squares = np.einsum("ij,ij->i", whitened, whitened)
+        power = (DEGREES_OF_FREEDOM + len(self.centre)) / 2
+        return -power * np.log1p(squares / DEGREES_OF_FREEDOM) - np.linalg.slogdet(self.root)[1]
+
+
+def student_points(size: int, dimension: int, stream: int) -> Array:
+    paired = dimension + dimension % 2
+    uniform = uniform_points(size, paired + DEGREES_OF_FREEDOM // 2, stream)
+    chi_square = -2 * np.log(uniform[:, paired:]).sum(axis=1, keepdims=True)
+    return to_normal(uniform[:, :paired])[:, :dimension] * np.sqrt(DEGREES_OF_FREEDOM / chi_square)
+
+
+def pareto_k(weights: Array) -> float:
+    """Shape of the weights' upper tail (Vehtari et al. 2024; estimator of Zhang and Stephens 2009).
+
+    ArviZ computes the same, but importing its statistics takes longer than most fits.
+    """
+    count = int(min(len(weights) / 5, 3 * np.sqrt(len(weights))))
+    largest = np.sort(weights)[-count - 1 :]
+    tail = largest[1:] - largest[0]
+    quartile = tail[int(count / 4 + 0.5) - 1]
+    if quartile <= 0:
+        return np.inf if tail[-1] > largest[0] else -np.inf
+    grid = 30 + int(np.sqrt(count))
+    rates = 1 / tail[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-rates[:, None] * tail).mean(axis=1)
+    rate = normalised(count * (np.log(-rates / shapes) - shapes - 1)) @ rates
+    return float((count * np.log1p(-rate * tail).mean() + 5) / (count + 10))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Weighted points. Each may stand for several members, the columns of ``member_weights``."""
+
+    points: Array
+    member_weights: Array
+
+    @property
+    def weights(self) -> Array:
+        return self.member_weights.sum(axis=1)
+
+    @property
+    def effective(self) -> float:
+        return effective_size(self.weights)
+
+    @property
+    def pareto_k(self) -> float:
+        return pareto_k(self.weights)
+
+    @property
+    def reliable(self) -> bool:
+        # The tail's shape is immaterial while even the largest weight is tiny.
+        light = self.weights.max() < 0.002 or self.pareto_k < _LARGEST_PARETO_K
+        return light and self.effective >= _FEWEST_EFFECTIVE
+
+    def culprit(self) -> np.integer:
+        """The coordinate in which the heaviest points are most extreme."""
+        low, middle, high = np.quantile(self.points, [0.25, 0.5, 0.75], axis=0)
+        return (self.weights**2 @ np.abs(self.points - middle) / (high - low)).argmax()
+
+
+def _tempered(log_weights: Array, least: float) -> Array:
+    """Flatten the weights just enough to leave ``least`` effective points."""
+    for power in 0.7 ** np.arange(60):
+        weights = normalised(power * log_weights)
+        if effective_size(weights) >= least:
+            break
+    return weights
+
+
+def _fit_mixture(points: Array, log_weights: Array) -> list[Component]:
+    """Weighted EM for a mixture with as many components as the weights can support."""
+    dimension = points.shape[1]
+    weights = _tempered(log_weights, min(20 + 5 * dimension, len(points) / 3))
+    effective = effective_size(weights)
+    # A systematic resample bounds the cost, and evens out the weights.
+    picks, counts = np.unique(systematic_sample(weights, 3000), return_counts=True)
+    points, weights = points[picks], counts / counts.sum()
+    mean, covariance = weighted_moments(points, weights)
+    root = np.linalg.cholesky(covariance + 1e-12 * np.diag(np.diag(covariance)) + 1e-300)
+    overall = Component(mean, root)
+    count = int(min(effective // (dimension * (dimension + 20)), _MOST_COMPONENTS))
+    if count < 2:
+        return [overall]
+
+    whitened = np.linalg.solve(root, (points - mean).T).T
+    skew = (weights * (whitened**2).sum(axis=1)) @ whitened
+    order = np.argsort(whitened @ skew)
+    groups = np.empty(len(points), dtype=int)
+    groups[order] = np.minimum(np.cumsum(weights[order]) * count, count - 1)
+    membership = np.eye(count)[groups].T
+    for _ in range(8):
+        components = []
+        for part in membership * weights:
+            centre, spread = weighted_moments(points, part / part.sum())
+            trust = 1 / (1 + (dimension + 2) / (part.sum() * effective))
+            spread = trust * spread + (1 - trust) * covariance / 2
+            components.append(Component(centre, np.linalg.cholesky(spread), 0.85 * part.sum()))
+        scores = np.array([np.log(c.share) + c.log_density(points) for c in components])
+        membership = np.exp(scores - log_sum_exp(scores)) + 1e-12
+    # The broad component keeps the weights bounded where the fit has missed something.
+    return [*components, Component(mean, 1.3 * root, 0.15)]
+
+
+def importance_sample(
+    log_density: Callable[[Array], Array],
+    proposal: Sequence[Component],
+    *,
+    first: int,
+    target: float,
+    budget: float,
+) -> Pool:
+    """Add rounds until the pool has ``target`` effective points, or ``budget`` points in all.
+
+    ``log_density`` returns one column per member of each point, and is called once per round.
+    """
+    dimension = len(proposal[0].centre)
+    points, values, mass = np.empty((0, dimension)), [], np.empty(0)
+    used: list[tuple[int, Component]] = []
+    size = first
+    while True:
+        total = sum(component.share for component in proposal)
+        counted = [(int(np.ceil(size * each.share / total)), each) for each in proposal]
+        new = np.vstack(
+            [
+                each.centre + student_points(count, dimension, len(used) + i) @ each.root.T
+                for i, (count, each) in enumerate(counted)
+            ]
+        )
+        used += counted
+        mass = np.concatenate(
+            [np.logaddexp(mass, _log_mass(counted, points)), _log_mass(used, new)]
+        )
+        points = np.vstack([points, new])
+        values.append(log_density(new))
+        log_weights = np.vstack(values) - mass[:, None]
+        if np.isfinite(log_weights).any(axis=1).sum() < 2 * dimension + 2:
+            return Pool(points, np.eye(len(points), 1))
+        pool = Pool(points, normalised(log_weights))
+        if (pool.effective >= target and pool.reliable) or len(points) >= budget:
+            return pool
+        proposal = _fit_mixture(points, log_sum_exp(log_weights, axis=1))
+        # Small rounds while the proposal is still poor; afterwards, what the target needs.
+        missing = 1.1 * (target - pool.effective) * len(points) / pool.effective
+        poor = pool.effective < 20 + 5 * dimension
+        size = int(np.clip(missing, first / 2, max(first, len(points) * (0.3 if poor else 2))))
+        size = int(min(size, max(budget - len(points), first / 4)))
+
+
+def _log_mass(counted: list[tuple[int, Component]], points: Array) -> Array:
+    return log_sum_exp(np.array([np.log(n) + each.log_density(points) for n, each in counted]))

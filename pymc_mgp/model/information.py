@@ -1,0 +1,193 @@
+"""The Fisher information, measured on simulated rows, and a check that the simulator is honest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array, map_eigenvalues, systematic_sample
+from pymc_mgp.core.backends import Values
+from pymc_mgp.core.chunked import Chunked
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.influence import measure_influence, prior_curvature
+from pymc_mgp.model.rows import RowGraphs
+from pymc_mgp.model.start import Start
+
+_SIMULATED_ROWS = 32_768
+_ROWS_FOR_SLOPES = 100_000
+_LONGEST_ROW = 32
+# The slopes have size³ entries. Past this size the information is held at its starting value.
+MOST_PARAMETERS_WITH_SLOPES = 40
+
+
+class CannotSimulateError(UnsupportedModelError):
+    """The model's rows cannot be simulated one at a time."""
+
+
+@dataclass(frozen=True)
+class Information:
+    """Stated in the loop's coordinates ``v``, where the parameters are ``mean + axes @ v``.
+
+    There the information of the prior and the observed rows adds up to the identity.
+    """
+
+    rows: RowGraphs
+    values: Values
+    axes: Array
+    whiten: Array
+    """Takes a score to these coordinates, from the right."""
+    share: Array
+    """The rows' share of the information along each axis; the rest is the prior's."""
+    slopes: Array
+    """Derivative along each axis of the information's matrix logarithm."""
+    scores: Array
+    """Scores of simulated rows, in the model's own coordinates."""
+    multiplicity: Array
+    """How many observed rows each simulated one stands for."""
+
+    def noise(self, directions: Array) -> Array:
+        """Variance, under the model, of the rows' summed squared scores along each column."""
+        return self.multiplicity @ np.square(np.square(self.scores @ directions))
+
+
+def row_graphs(density: Density) -> RowGraphs:
+    graphs = density.graphs
+    if graphs.potentials:
+        raise CannotSimulateError(graphs.potentials[0], "is a Potential, which has no simulator")
+    if not density.rows:
+        raise CannotSimulateError(
+            next(iter(density.layout)).name, "is informed by no observed rows"
+        )
+    for name, rv in graphs.likelihoods.items():
+        is_series = type(rv.owner.op).__module__.endswith("timeseries")
+        if is_series or (rv.ndim and not density.row_shapes[name]):
+            raise CannotSimulateError(
+                name, "is a series or one joint observation, not a set of rows"
+            )
+    if "rows" not in graphs.cache:
+        try:
+            graphs.cache["rows"] = RowGraphs(graphs)
+        except (NotImplementedError, TypeError, ValueError, AttributeError) as error:
+            graphs.cache["rows"] = f"has rows that cannot be simulated one at a time ({error})"
+    if isinstance(graphs.cache["rows"], str):
+        raise CannotSimulateError(next(iter(graphs.likelihoods)), graphs.cache["rows"])
+    return graphs.cache["rows"]
+
+
+def _choose_rows(density: Density, start: Start, size: int) -> tuple[Array, Array]:
+    """Rows in random order, and how many observed rows each stands for."""
+    weights = np.ones(density.rows) if density.weights is None else density.weights
+    chance = weights / weights.sum()
+    if density.rows > size // 16:
+        # A row that alone informs a parameter must not be missed.
+        leverage = measure_influence(density, start.peak).leverage[:, 0]
+        chance = chance + leverage / max(leverage.sum(), 1e-300)
+    rows = np.random.default_rng(0).permutation(systematic_sample(chance, size))
+    return rows[:, None], weights[rows] * chance.sum() / (size * chance[rows])
+
+
+class _Simulation:
+    """Rows simulated at the posterior mean, which can be scored at any point."""
+
+    def __init__(self, density: Density, start: Start) -> None:
+        self.graphs = row_graphs(density)
+        self.values = self.graphs.values(density.data.values)
+        self._density = density
+        size = len(start.mean)
+        self.rows, self.multiplicity = _choose_rows(density, start, max(_SIMULATED_ROWS, 40 * size))
+        at = np.broadcast_to(start.mean, (len(self.rows), size))
+
+        observed = self.graphs.observations.bind(self.values)(self.rows[:64])
+        if max(x[0].size for x in observed) > _LONGEST_ROW:
+            raise self.failure(
+                0, f"has rows of more than {_LONGEST_ROW} values, too long to simulate"
+            )
+        try:
+            simulate = Chunked(self.graphs.simulator, self.values, [at[:2], self.rows[:2]])
+            self.response = simulate(at, self.rows, rng=np.random.default_rng(0))
+            example = [x[:2] for x in (at, self.rows, *self.response)]
+            self._score = Chunked(self.graphs.scorer, self.values, example)
+        except Exception as error:  # a simulator can be any function of the user's
+            raise self.failure(0, f"has no working simulator ({error})") from error
+
+        observed = [np.broadcast_to(x, (64, *y.shape[1:])) for x, y in zip(observed, self.response)]
+        logp = self._score(at[:64], self.rows[:64], *observed)[0][:, 0]
+        expected = Density(density.data).row_values(start.mean[None])[0, self.rows[:64, 0]]
+        if not np.allclose(logp, expected, rtol=1e-4, atol=1e-4):
+            raise self.disagreement(np.abs(logp - expected))
+
+    def score(self, points: Array, count: int) -> tuple[Array, Array]:
+        """Log likelihoods and scores of the first ``count`` rows, at each of the points."""
+        parts = [
+            self._score(
+                np.broadcast_to(x, (count, len(x))),
+                self.rows[:count],
+                *(y[:count] for y in self.response),
+            )
+            for x in points
+        ]
+        return np.stack([logp[:, 0] for logp, _ in parts]), np.stack([score for _, score in parts])
+
+    def failure(self, position: int | np.integer, problem: str) -> CannotSimulateError:
+        shapes = self._density.row_shapes
+        ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
+        return CannotSimulateError(
+            list(shapes)[np.searchsorted(ends, self.rows[position, 0], "right")], problem
+        )
+
+    def disagreement(self, evidence: Array) -> CannotSimulateError:
+        position = np.nan_to_num(evidence, nan=np.inf).argmax()
+        return self.failure(position, "has a simulator that disagrees with its log density")
+
+    def check_mean_zero(self, terms: Array, smallest_total: float) -> None:
+        """Raise if the terms' expectation is measurably, and materially, not zero."""
+        count = len(terms)
+        terms = terms * (self.multiplicity[:count, None] * len(self.rows) / count)
+        total, error = np.abs(terms.sum(axis=0)), np.sqrt(count) * terms.std(axis=0)
+        if not (total <= np.maximum(6 * error, smallest_total)).all():
+            raise self.disagreement(np.abs(terms).sum(axis=1))
+
+
+def measure_information(density: Density, start: Start) -> Information:
+    """Raise ``CannotSimulateError`` unless simulated scores behave as the density says they must."""
+    simulation, size = _Simulation(density, start), len(start.mean)
+    multiplicity = simulation.multiplicity
+    [logp], [scores] = simulation.score(start.mean[None], len(multiplicity))
+    whitened = scores @ start.root
+    simulation.check_mean_zero(whitened, smallest_total=0.01)
+
+    observed = (whitened.T * multiplicity) @ whitened
+    total = observed + prior_curvature(density, start.mean, start.root)
+    to_unit = map_eigenvalues(total, lambda values: np.maximum(values, 0.02) ** -0.5)
+    share, rotation = np.linalg.eigh(to_unit @ observed @ to_unit)
+    share = np.clip(share, 0, 1)
+    axes, whiten = start.root @ rotation, start.root @ to_unit @ rotation
+
+    # Reweighting the same rows by their likelihood ratio gives the information nearby, smoothly.
+    probed = range(size) if size <= MOST_PARAMETERS_WITH_SLOPES else range(size - 4, size)
+    count = int(np.clip(_ROWS_FOR_SLOPES // (2 * len(probed)), 2048, len(multiplicity)))
+    weights = multiplicity[:count] * len(multiplicity) / count
+    slopes, drift = [], []
+    for axis in probed:
+        moved_logp, moved = simulation.score(start.mean + np.outer([1, -1], axes[:, axis]), count)
+        ratio = np.nan_to_num(np.exp(moved_logp - logp[:count]))
+        moved = np.where(ratio[..., None] > 0, moved @ whiten, 0)
+        drift.append((ratio[0] * moved[0, :, axis] - ratio[1] * moved[1, :, axis]) / 2)
+        nearby = np.diag(1 - share) + (moved.mT * (ratio * weights)[:, None]) @ moved
+        if not np.isfinite(nearby).all():
+            raise simulation.disagreement(np.abs(moved).sum(axis=(0, 2)))
+        ahead, behind = map_eigenvalues(nearby, lambda values: np.log(np.maximum(values, 1e-3)))
+        slopes.append((ahead - behind) / 2)
+    # A frequency-weighted density has scores that average zero where its rows were simulated, but
+    # not under these likelihood ratios.
+    simulation.check_mean_zero(np.transpose(drift), smallest_total=0.1)
+    return Information(
+        simulation.graphs,
+        simulation.values,
+        axes,
+        whiten,
+        share,
+        np.array(slopes),
+        scores,
+        multiplicity,
+    )

@@ -1,0 +1,31 @@
+"""Lower the labelled tensors of ``pymc.dims`` models to plain ones."""
+
+from collections.abc import Mapping, Sequence
+
+from pytensor.graph import Variable, ancestors, rewrite_graph
+from pytensor.tensor import TensorType
+
+from pymc_mgp.core.rewriting import rebuild
+
+
+def _is_labelled(variable: Variable) -> bool:
+    return hasattr(variable.type, "dims") and not isinstance(variable.type, TensorType)
+
+
+def plain(
+    outputs: Sequence[Variable], replace: Mapping[Variable, Variable]
+) -> tuple[Sequence[Variable], Mapping[Variable, Variable]]:
+    """Return unlabelled outputs, and the replacements to make in them."""
+    if not any(map(_is_labelled, ancestors(outputs, blockers=replace))):
+        return outputs, replace
+    from pytensor.xtensor import as_xtensor
+
+    # Stand-ins of the same type let the lowering run before any precision or shape changes.
+    stand_ins = {old: TensorType(old.dtype, old.type.shape)() for old in replace}
+    labelled = {
+        old: as_xtensor(new, dims=old.type.dims) if _is_labelled(old) else new
+        for old, new in stand_ins.items()
+    }
+    values = [x.values if _is_labelled(x) else x for x in rebuild(outputs, labelled)]
+    lowered = rewrite_graph(values, include=("lower_xtensor",), clone=True)
+    return lowered, {stand_ins[old]: new for old, new in replace.items()}

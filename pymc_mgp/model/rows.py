@@ -1,0 +1,136 @@
+"""Graphs that simulate chosen rows at each path's parameters, and score them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import Apply, Variable, clone_replace, graph_inputs, rewrite_graph
+from pytensor.graph.traversal import applys_between
+from pytensor.scan.op import Scan
+from pytensor.tensor import TensorVariable
+
+from pymc_mgp.core.backends import Graph, Values
+from pymc_mgp.core.rewriting import inline, rebuild
+from pymc_mgp.model.censoring import future_upper_bounds
+from pymc_mgp.model.derivatives import central_differences, with_gradient
+from pymc_mgp.model.graphs import ModelGraphs
+from pymc_mgp.model.picking import Picker
+
+
+def _unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    # One check covers all paths, so a single bad one would fail the rest with it.
+    return inputs[:1] if isinstance(node.op, CheckParameterValue) else None
+
+
+class RowGraphs:
+    """The rows of all likelihoods, numbered one after another.
+
+    ``points`` has one row per path, and ``rows`` has shape ``(paths, rows per path)``. A response
+    is a list with one array per likelihood; only the entry of the row's own likelihood counts.
+    """
+
+    def __init__(self, graphs: ModelGraphs) -> None:
+        self._points, self._rows = graphs.points(), pt.lmatrix("rows")
+        self._bounds: list[tuple[TensorVariable, int, Graph]] = []
+        self._parameters = set(graphs.symbols.values())
+        self.cache: dict[Any, Any] = {}
+        pick = Picker(graphs.unpacked(self._points), self._rows)
+        simulated, self._observed, self._responses, terms = [], [], [], []
+        start = 0
+        for name, rv in graphs.likelihoods.items():
+            [observed] = graphs.restate([rv])
+            distribution = self._with_future_censoring(graphs.distribution(rv), observed)
+            shape = tuple(observed.shape)[: graphs.terms[name].ndim]
+            count = pt.prod(shape, dtype="int64")
+            local = self._rows - start
+            index = _unravelled(pt.clip(local, 0, count - 1), shape)
+            index += (None,) * (observed.ndim - len(shape))
+            simulated.append(pick(distribution, index))
+            self._observed.append(pick(observed, index).astype(simulated[-1].dtype))
+            self._responses.append(simulated[-1].type())
+            term = pm.logp(simulated[-1], self._responses[-1])
+            if len(graphs.likelihoods) > 1:
+                term = pt.switch((local >= 0) & (local < count), term, 0.0)
+            terms.append(term)
+            start += count
+
+        [self._logp] = rewrite_pregrad(
+            clone_replace(rebuild([sum(terms[1:], terms[0])], {}, _unchecked))
+        )
+        self._simulated = rebuild(simulated, {}, inline)
+        if any(isinstance(node.op, Scan) for node in applys_between([], self._simulated)):
+            # Otherwise a rejection sampler would keep a buffer for each of its possible attempts.
+            self._simulated = rewrite_graph(self._simulated, ("canonicalize", "scan"), clone=True)
+        self._scored = with_gradient([self._logp], [self._points])
+
+    def _with_future_censoring(
+        self, rv: TensorVariable, observed: TensorVariable
+    ) -> TensorVariable:
+        if not isinstance(rv.owner.op, CensoredRV):
+            return rv
+        base, *bounds = rv.owner.inputs
+        for side, (sign, bound) in enumerate(zip((-1, 1), bounds)):
+            per_row = not all(bound.type.broadcastable)
+            if per_row and self._parameters.isdisjoint(graph_inputs([bound])):
+                bounds[side] = pt.tensor(dtype="float64", shape=observed.type.shape)
+                self._bounds.append((bounds[side], sign, Graph([], [observed, bound])))
+        return CensoredRV.rv_op(base, *bounds)
+
+    def values(self, model_values: Values) -> Values:
+        """The model's data, and what these graphs need besides."""
+        values = dict(model_values)
+        for symbol, sign, graph in self._bounds:
+            observed, bound = graph.bind(model_values)()
+            values[symbol] = sign * future_upper_bounds(
+                sign * observed.astype(float), sign * bound.astype(float)
+            )
+        return values
+
+    def _at(
+        self, outputs: Sequence[Variable], points: Variable, rows: Variable, *response: Variable
+    ) -> list[TensorVariable]:
+        points = pt.specify_shape(points, self._points.type.shape)
+        replace = {self._points: points, self._rows: rows, **dict(zip(self._responses, response))}
+        return rebuild(outputs, replace)
+
+    def simulate(self, points: TensorVariable, rows: TensorVariable) -> list[TensorVariable]:
+        return self._at(self._simulated, points, rows)
+
+    def score(
+        self, points: TensorVariable, rows: TensorVariable, response: Sequence[TensorVariable]
+    ) -> list[TensorVariable]:
+        """The rows' log likelihoods, and for each path the gradient of their sum."""
+        if self._scored is not None:
+            return self._at(self._scored, points, rows, *response)
+        [logp] = rebuild([self._logp], {}, inline)
+        points = pt.specify_shape(points, self._points.type.shape)
+        gradient = central_differences(
+            lambda *inputs: self._at([logp], *inputs)[0].sum(axis=1), points, rows, *response
+        )
+        return [*self._at([logp], points, rows, *response), gradient]
+
+    @cached_property
+    def simulator(self) -> Graph:
+        return Graph([self._points, self._rows], self._simulated)
+
+    @cached_property
+    def observations(self) -> Graph:
+        return Graph([self._rows], self._observed)
+
+    @cached_property
+    def scorer(self) -> Graph:
+        inputs = [self._points, self._rows, *self._responses]
+        return Graph(inputs, self.score(self._points, self._rows, self._responses))
+
+
+def _unravelled(flat: TensorVariable, shape: Sequence[TensorVariable]) -> tuple[Any, ...]:
+    positions = []
+    for length in shape[:0:-1]:
+        positions.append(flat % length)
+        flat = flat // length
+    return (flat, *reversed(positions))[: len(shape)]

@@ -1,0 +1,103 @@
+"""Sample a model's martingale posterior without PyMC's sampler loop."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from pymc.util import RandomState, get_random_generator
+from rich.progress import Progress
+
+from pymc_mgp.core.backends import Backend
+from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.loop import check_count
+from pymc_mgp.core.output import dataset
+from pymc_mgp.job import Job
+from pymc_mgp.model.completion import Recorder
+from pymc_mgp.model.reader import read_model
+
+
+def sample(
+    draws: int = 1000,
+    *,
+    chains: int = 4,
+    engine: Engine | None = None,
+    horizon: int | None = None,
+    backend: Backend = "auto",
+    random_seed: RandomState = None,
+    progressbar: bool = True,
+    var_names: Sequence[str] | None = None,
+    initvals: Mapping[Any, Any] | None = None,
+    model: pm.Model | None = None,
+) -> xr.DataTree:
+    """Draw from a model's martingale posterior.
+
+    Gives the draws of ``pm.sample(step=MartingalePosterior())``, without that function's overhead.
+
+    Parameters
+    ----------
+    draws, chains : int
+        Draws per chain, and number of chains. All draws are independent, so chains only group them.
+    engine : Engine, optional
+        What predicts future rows. The default is ``Robust()``.
+    horizon : int, optional
+        Simulate exactly this many future rows, one at a time. The default is the infinite
+        population.
+    backend : {"auto", "numpy", "c", "numba", "jax"}
+        What runs the graphs. ``"auto"`` compiles only jobs that are long enough to repay it.
+    random_seed : int, sequence of int or numpy.random.Generator, optional
+        One seed gives one result on one back end.
+    progressbar : bool
+        Whether to show progress.
+    var_names : sequence of str, optional
+        The free variables and Deterministics to keep. The default is all of them.
+    initvals : dict, optional
+        Where the search for the posterior begins, as in ``pm.sample``.
+    model : pymc.Model, optional
+        The default is the model in context.
+
+    Returns
+    -------
+    xarray.DataTree
+        Laid out as ``pm.sample``'s result is.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the posterior cannot be computed reliably.
+    """
+    began = time.perf_counter()
+    draws, chains = check_count("draws", draws), check_count("chains", chains)
+    *generators, for_recorder = get_random_generator(random_seed).spawn(chains + 1)
+    model = pm.modelcontext(model)
+    data = read_model(model, backend, initvals)
+    names = [var_names] if isinstance(var_names, str) else var_names
+    recorder = Recorder(
+        data, list(data.graphs.variables if names is None else names), chains * draws
+    )
+    job = Job(data, engine, horizon)
+
+    points = np.empty((chains, draws, data.graphs.full_layout.size))
+    with Progress(disable=not progressbar) as bar:
+        task = bar.add_task("Resampling", total=chains * draws)
+        for chain, rng in zip(points, generators):
+            job.draw(draws, rng, lambda paths: bar.advance(task, paths), out=chain)
+    flat = recorder(points.reshape(chains * draws, -1), for_recorder)
+    posterior = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in flat.items()}
+    stats = {name: np.full((chains, draws), value) for name, value in job.statistics.items()}
+
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": 0}
+    groups = {
+        "posterior": dataset(posterior, dims, coords, attrs=attrs),
+        "sample_stats": dataset(stats, {}, {}, attrs=attrs),
+    }
+    given = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    for group, arrays in given.items():
+        if arrays:
+            copies = {name: np.array(x) for name, x in arrays.items()}
+            groups[group] = dataset(copies, dims, coords, sample_dims=())
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,86 @@
+"""The adapter to ``pm.sample``. No other module knows PyMC's sampler loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods.compound import BlockedStep
+from pymc.util import get_value_vars_from_user_vars
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.backends import Backend
+from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.job import Job
+from pymc_mgp.model.reader import read_model
+
+
+class MartingalePosterior(BlockedStep):
+    """A step method that serves independent draws from a martingale posterior.
+
+    Use it as ``pm.sample(step=MartingalePosterior())``. The model is fitted and judged here, and
+    again before sampling if its data have changed since. It needs no tuning.
+
+    Parameters
+    ----------
+    vars : sequence of variables, optional
+        Must be all of the model's free variables, which is the default.
+    engine, horizon, backend, initvals, model
+        As for :func:`sample`. ``pm.sample`` does not pass its own ``backend`` or ``initvals`` on
+        to a step, so give them here.
+    """
+
+    name = "martingale_posterior"
+    default_tune_steps = 0
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "MartingalePosterior":
+        if args and isinstance(args[0], Engine):
+            raise TypeError("Pass the engine by keyword: MartingalePosterior(engine=...).")
+        return super().__new__(cls, *args, **kwargs)
+
+    def __init__(
+        self,
+        vars: Sequence[Any] | None = None,
+        *,
+        engine: Engine | None = None,
+        horizon: int | None = None,
+        backend: Backend = "auto",
+        initvals: Mapping[Any, Any] | None = None,
+        model: pm.Model | None = None,
+    ) -> None:
+        self._model = model = pm.modelcontext(model)
+        self.vars, self._factors = model.value_vars, model.basic_RVs + model.potentials
+        claimed = self.vars if vars is None else get_value_vars_from_user_vars(vars, model)
+        for value in set(self.vars) - set(claimed):
+            raise UnsupportedModelError(
+                model.values_to_rvs[value].name,
+                "is not in `vars`. A martingale posterior is drawn whole, not given other "
+                "variables, so leave `vars` out.",
+            )
+        self._engine, self._horizon, self._initvals = engine, horizon, initvals
+        self._job = Job(read_model(model, backend, initvals), engine, horizon)
+        statistics = self._job.statistics
+        self.stats_dtypes_shapes = {name: (x.dtype, []) for name, x in statistics.items()}
+        self.stats_dtypes = [{name: x.dtype for name, x in statistics.items()}]
+        self.rng = np.random.default_rng()
+
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        if self._model.basic_RVs + self._model.potentials != self._factors:
+            raise ValueError(
+                "The model has new variables since this step was built. Build it again."
+            )
+        if not self._job.data.is_current():
+            data = read_model(self._model, self._job.data.backend, self._initvals)
+            self._job = Job(data, self._engine, self._horizon)
+        points = self._job.draw(max(draws, 1), self.rng)
+        self._chain = self._job.data.graphs.full_layout.split(points)
+        self._position = -tune
+
+    def step(self, point: dict[str, Array]) -> tuple[dict[str, Array], list[dict[str, Any]]]:
+        # Tuning calls all see the first draw, and so use none up.
+        index = max(self._position, 0)
+        self._position += 1
+        # PyMC reads the returned point by position, so keep the incoming order.
+        return {name: self._chain[name][index, ...] for name in point}, [dict(self._job.statistics)]
