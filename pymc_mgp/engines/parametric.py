@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from pymc_mgp.core.engine import Engine, Fitted
-from pymc_mgp.engines.routes import choose_route
+from pymc_mgp.engines.nested_particles import nested_particles
+from pymc_mgp.engines.routes import choose_route, no_horizon
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.reader import ModelData
 
@@ -20,4 +21,8 @@ class Parametric(Engine):
     def fit(self, data: ModelData, horizon: int | None = None) -> Fitted:
         density = Density(data)
         density.check_initial_point()
+        if data.roles.latent:
+            if horizon is not None:
+                raise no_horizon(data.roles.latent[0], "is a group effect or other latent value")
+            return nested_particles(density)
         return choose_route(density, horizon).fitted

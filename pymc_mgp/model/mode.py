@@ -13,7 +13,7 @@ from pymc_mgp.model.optimize import Summit, climb, curvature, inverse_root
 
 _ROUNDS = 20
 # Another mode matters if its mass is above this share of the main one's.
-_NEGLIGIBLE_MASS = 0.003
+NEGLIGIBLE_MASS = 0.003
 # Two modes are separate if the density between them dips by this much on the log scale.
 _DEEP_VALLEY = 4.0
 _SEARCH_COST = 3e6
@@ -77,8 +77,12 @@ def climb_to_peak(density: Density, start: Array, root: Array | None = None) -> 
         gain, point, value = summit.values[best] - value, summit.points[best], summit.values[best]
         if settled and gain < 0.02:
             return Peak(point, value, root)
-    raise UnsupportedModelError(
-        layout.owner(np.nan_to_num(np.abs(trouble)).argmax()),
+    raise no_mode(layout.owner(np.nan_to_num(np.abs(trouble)).argmax()))
+
+
+def no_mode(variable: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        variable,
         "has no clear posterior mode: the density is flat, or keeps rising, along it. This is "
         "how unidentified parameters and separated data look under flat priors. Give it a "
         "proper prior, or remove the redundancy.",
@@ -162,7 +166,7 @@ def find_peaks(density: Density) -> list[Peak]:
 
     joined = [main]
     for other in peaks:
-        matters = other.log_mass > main.log_mass + np.log(_NEGLIGIBLE_MASS)
+        matters = other.log_mass > main.log_mass + np.log(NEGLIGIBLE_MASS)
         if other is main or not (matters or rugged):
             continue
         between = density.value(np.linspace(main.point, other.point, 20))

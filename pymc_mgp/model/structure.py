@@ -19,6 +19,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.model.layout import Layout
 
+MOST_PARAMETERS = 1000
 _FEWEST_GROUPS = 3
 # Up to this size a vector is a set of ordinary coefficients or scales, unless shown otherwise.
 _SHORT_VECTOR = 10
@@ -133,6 +134,9 @@ def find_roles(model: pm.Model, layout: Layout, initial: Sequence[Array]) -> Rol
         effects |= {
             x for x in scaled.proportional if any(sizes[y] <= sizes[x] for y in scale.all - offsets)
         }
+    if layout.size > MOST_PARAMETERS:
+        # So many parameters can only be reached through their sparsity.
+        effects.add(max(sizes, key=sizes.__getitem__))
     effects -= discrete
 
     stiff = {name for name in constrained if sizes[name] <= _SHORT_VECTOR}
@@ -144,7 +148,7 @@ def find_roles(model: pm.Model, layout: Layout, initial: Sequence[Array]) -> Rol
     scales = {
         x for x in effects & stiff & constrained if offspring[x] and sizes[x] <= _SHORT_VECTOR
     }
-    stiff = (stiff - effects - discrete) | scales if effects else set()
+    stiff = (stiff - effects - discrete) | scales
 
     def ordered(names: set[str]) -> tuple[str, ...]:
         return tuple(name for name in free if name in names and sizes[name])

@@ -1,0 +1,106 @@
+"""Draws for models with group effects or discrete parameters, by importance sampling."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array, weighted_moments
+from pymc_mgp.core.engine import Fitted, Parameters, State
+from pymc_mgp.engines.particles import pool_record, smoothed, widest_bandwidth
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.nested.groupwise import draw_blocks
+from pymc_mgp.model.nested.proposal import Proposal
+from pymc_mgp.model.nested.weighting import NestedPool, weigh_particles
+
+_NUMBERS_PER_BLOCK = 2_000_000
+_DENSE_BANDWIDTH = 0.5
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    """Smooths weighted points while keeping their mean and covariance."""
+
+    mean: Array
+    root: Array
+
+    @classmethod
+    def of(cls, points: Array, weights: Array) -> "_Kernel":
+        mean, covariance = weighted_moments(points, weights)
+        return cls(mean, np.linalg.cholesky(covariance))
+
+    def __call__(self, points: Array, bandwidth: float, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal(points.shape) @ self.root.T
+        return self.mean + smoothed(points - self.mean, bandwidth, noise)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NestedParticles(Fitted):
+    """Each path picks a particle by weight, then draws the rest from that particle's state."""
+
+    nested: NestedPool
+    stiff_kernel: _Kernel
+    dense_kernel: _Kernel | None
+    """None if the dense coordinates are exactly Gaussian given a particle."""
+    bandwidth: float
+
+    @property
+    def block_size(self) -> int:
+        partition = self.nested.partition
+        per_path = partition.width * (len(partition.dense) + len(partition.stiff) + 4)
+        return int(np.clip(_NUMBERS_PER_BLOCK // per_path, 1, 1000))
+
+    def pick(
+        self, paths: int, bandwidth: float, rng: np.random.Generator
+    ) -> tuple[Proposal, Array]:
+        """Particles, and their points with all but the blocks drawn."""
+        nested, partition = self.nested, self.nested.partition
+        weights = nested.pool.member_weights
+        particle, member = np.divmod(
+            rng.choice(weights.size, paths, p=weights.ravel()), weights.shape[1]
+        )
+        proposal = nested.proposals[particle]
+        stiff = proposal.points[:, partition.stiff]
+        change = self.stiff_kernel(stiff, bandwidth, rng) - stiff
+        if self.dense_kernel is None:
+            normals = rng.standard_normal((paths, len(partition.dense)))
+        else:
+            signed = nested.dense_normals[particle] * (1 - 2 * member[:, None])
+            normals = self.dense_kernel(signed, _DENSE_BANDWIDTH, rng)
+        moves = proposal.move(partition, nested.correction.shape(normals)[0])
+        return proposal, proposal.points + np.einsum(
+            "ns,nsp->np", change, proposal.tangents
+        ) + moves
+
+    def init(self, paths: int, rng: np.random.Generator) -> State:
+        proposal, base = self.pick(paths, self.bandwidth, rng)
+        partition, candidates = self.nested.partition, self.nested.correction.candidates
+        return (draw_blocks(partition, proposal, base, candidates, rng),)
+
+    def population(self, state: State) -> Parameters:
+        return Parameters(state[0][:, : self.nested.partition.density.layout.size])
+
+
+def nested_particles(density: Density) -> NestedParticles:
+    nested = weigh_particles(density)
+    partition, pool, normals = nested.partition, nested.pool, nested.dense_normals
+    gaussian = nested.correction.rule is None
+    fitted = NestedParticles(
+        observed=density.rows,
+        record=pool_record(pool),
+        nested=nested,
+        stiff_kernel=_Kernel.of(pool.points[:, : len(partition.stiff)], pool.weights),
+        dense_kernel=None
+        if gaussian
+        else _Kernel.of(np.vstack([normals, -normals]), pool.member_weights.T.ravel()),
+        bandwidth=0.0,
+    )
+
+    def trial(bandwidth: float) -> Array:
+        rng = np.random.default_rng(0)
+        proposal, base = fitted.pick(min(fitted.block_size, 200), bandwidth, rng)
+        return density.value(
+            draw_blocks(partition, proposal, base, 1, rng)[:, : density.layout.size]
+        )
+
+    slack = 0.02 + 0.001 * density.layout.size
+    return replace(fitted, bandwidth=widest_bandwidth(trial, pool.effective**-0.25, slack))

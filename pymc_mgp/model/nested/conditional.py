@@ -1,0 +1,216 @@
+"""Laplace fits of the dense and block coordinates, for many particles at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_mgp.core.arrays import (
+    SMALL_MATRIX,
+    Array,
+    cholesky_or_nan,
+    chunks,
+    solve_lower,
+    symmetric,
+)
+from pymc_mgp.model.nested.partition import Partition
+from pymc_mgp.model.optimize import inverse_root
+
+_NUMBERS_PER_CHUNK = 3_000_000
+_STEP = 1e-4
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """Arrays that share their first axis."""
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(getattr(self, each.name)[index] for each in fields(self)))
+
+    def __setitem__(self, index: Any, other: Self) -> None:
+        for each in fields(self):
+            getattr(self, each.name)[index] = getattr(other, each.name)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            *(np.concatenate([getattr(x, each.name) for x in parts]) for each in fields(cls))
+        )
+
+
+@dataclass(frozen=True)
+class Conditional(Stacked):
+    """For each particle, a Gaussian over the dense coordinates, and one per block given those."""
+
+    points: Array
+    value: Array
+    converged: Array
+    scale: Array
+    """Each coordinate's standard deviation given all the others."""
+    dense_root: Array
+    block_root: Array
+    follow: Array
+    """How each block's mean moves with the dense coordinates."""
+    log_volume: Array
+
+    @property
+    def log_marginal(self) -> Array:
+        """Laplace's approximation to the density of the particle's own coordinates."""
+        total = self.value + self.log_volume
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def whitened(self, partition: Partition, gradients: Array) -> tuple[Array, Array]:
+        """Gradients with respect to the standard normals behind the dense and block coordinates."""
+        of_blocks = gradients[:, partition.blocks]
+        of_dense = gradients[:, partition.dense] + np.einsum("njkq,njk->nq", self.follow, of_blocks)
+        return (
+            np.einsum("nab,na->nb", self.dense_root, of_dense),
+            np.einsum("njab,nja->njb", self.block_root, of_blocks),
+        )
+
+    def move(self, partition: Partition, dense: Array, blocks: Array | None = None) -> Array:
+        """The displacement that these values of the standard normals stand for."""
+        result = np.zeros_like(self.points)
+        result[:, partition.dense] = shift = np.einsum("nab,nb->na", self.dense_root, dense)
+        of_blocks = np.einsum("njkq,nq->njk", self.follow, shift)
+        if blocks is not None:
+            of_blocks += np.einsum("njab,njb->nja", self.block_root, blocks)
+        result[:, partition.blocks] = of_blocks
+        return result
+
+    def newton_step(self, partition: Partition, gradients: Array) -> tuple[Array, Array]:
+        """The step, and its largest component in standard deviations."""
+        dense, blocks = self.whitened(partition, gradients)
+        size = np.maximum(np.abs(dense).max(1, initial=0), np.abs(blocks).max((1, 2), initial=0))
+        return self.move(partition, dense, blocks), size
+
+
+def _covariance_root(precision: Array) -> tuple[Array, Array]:
+    """Roots of the inverses, and their log determinants. Indefinite matrices are reflected."""
+    size = precision.shape[-1]
+    precision = symmetric(np.nan_to_num(precision, posinf=0, neginf=0))
+    factor = cholesky_or_nan(precision)
+    diagonal = np.diagonal(factor, axis1=-2, axis2=-1)
+    log_volume, bad = -np.log(diagonal).sum(axis=-1), ~(diagonal > 0).all(axis=-1)
+    factor[bad] = np.eye(size)
+    root = (solve_lower(factor, np.eye(size)) if size <= SMALL_MATRIX else np.linalg.inv(factor)).mT
+    if bad.any():
+        root[bad] = inverse_root(precision[bad])
+        log_volume[bad] = np.linalg.slogdet(root[bad])[1]
+    return root, log_volume
+
+
+def _linearised(
+    partition: Partition, points: Array, value: Array, gradients: Array, scale: Array
+) -> Conditional:
+    """Measure the Hessian. One gradient gives a column of every block, as they are independent."""
+    dense, blocks = partition.dense, partition.blocks
+    count, size = len(points), len(dense)
+    colours = np.zeros((size + blocks.shape[1], partition.width))
+    colours[np.arange(size), dense] = 1
+    colours[size + np.arange(blocks.shape[1]), blocks] = 1
+    steps = np.maximum(_STEP * scale, 1e-11 * np.abs(points))
+    moved = (points[:, None] + colours * steps[:, None]).reshape(-1, partition.width)
+    after = partition.value_and_gradient(moved)[1] if len(colours) else moved
+    change = (gradients[:, None] - after.reshape(count, *colours.shape)).mT
+
+    within = change[:, blocks, size:] / steps[:, blocks][:, :, None]
+    across = change[:, blocks, :size] / steps[:, None, None, dense]
+    among = change[:, dense, :size] / steps[:, None, dense]
+    block_root, block_volume = _covariance_root(within)
+    coupling = _times(block_root.mT, across)
+    flat = coupling.reshape(count, blocks.size, size)
+    dense_root, dense_volume = _covariance_root(among - flat.mT @ flat)
+
+    diagonal = np.ones_like(points)
+    diagonal[:, dense] = np.diagonal(among, axis1=1, axis2=2)
+    diagonal[:, blocks] = np.diagonal(within, axis1=2, axis2=3)
+    scale = np.fmin(np.abs(diagonal) ** -0.5, 1e4 * scale)
+    volume = dense_volume + block_volume.sum(axis=1)
+    follow = -_times(block_root, coupling)
+    return Conditional(
+        points, value, np.zeros(count, bool), scale, dense_root, block_root, follow, volume
+    )
+
+
+def _times(small: Array, other: Array) -> Array:
+    return small * other if small.shape[-1] == 1 else small @ other
+
+
+def _line_search(
+    partition: Partition, fit: Conditional, gradients: Array, step: Array, trying: Array
+) -> None:
+    """Move the listed particles along their steps, in place, as far as raises their density."""
+    for length in 0.25 ** np.arange(10):
+        trial = fit.points[trying] + length * step[trying]
+        value, gradient = partition.value_and_gradient(trial)
+        better = value >= fit.value[trying] - 1e-12 * np.abs(value) - 1e-9
+        better &= np.isfinite(value) & np.isfinite(gradient).all(axis=1)
+        took = trying[better]
+        fit.points[took], fit.value[took], gradients[took] = (
+            trial[better],
+            value[better],
+            gradient[better],
+        )
+        if not len(trying := trying[~better]):
+            break
+
+
+def _newton(
+    partition: Partition, points: Array, scale: Array, tolerance: float, rounds: int
+) -> Conditional:
+    value, gradients = partition.value_and_gradient(points)
+    result, active = None, np.arange(len(points))
+    for _ in range(rounds):
+        fit = _linearised(partition, points, value, gradients, scale)
+        step, first = fit.newton_step(partition, gradients)
+        alive = np.isfinite(fit.value) & np.isfinite(first)
+        if alive.any():
+            _line_search(partition, fit, gradients, step, np.flatnonzero(alive))
+        step, second = fit.newton_step(partition, gradients)
+        # One step solves a quadratic, whose Hessian is the same everywhere.
+        fit.converged[:] = alive & ((first < tolerance) | (second < np.minimum(1e-4 * first, 1e-3)))
+        # A second step on the same Hessian costs one gradient, and often saves a new Hessian.
+        if (again := alive & ~fit.converged & (second < first)).any():
+            _line_search(partition, fit, gradients, step, np.flatnonzero(again))
+        if result is None:
+            result = fit
+        else:
+            result[active] = fit
+        going = alive & ~fit.converged
+        if not going.any():
+            break
+        active, points, value = active[going], fit.points[going], fit.value[going]
+        gradients, scale = gradients[going], fit.scale[going]
+    assert result is not None
+    return result
+
+
+def fit_conditionals(
+    partition: Partition, starts: Array, scale: Array, tolerance: float, rounds: int = 30
+) -> Conditional:
+    """Climb from each start, holding its stiff and discrete coordinates, by Newton steps.
+
+    A fit has converged when its Hessian was measured within ``tolerance`` standard deviations of
+    the mode. ``scale`` is a rough standard deviation for each coordinate.
+    """
+    scale = np.broadcast_to(scale, starts.shape)
+    per_particle = partition.width * (len(partition.dense) + partition.blocks.shape[1] + 1)
+    parts = [
+        _newton(partition, starts[chunk].copy(), scale[chunk], tolerance, rounds)
+        for chunk in chunks(len(starts), max(1, _NUMBERS_PER_CHUNK // per_particle))
+    ]
+    return Conditional.join(parts)
+
+
+def tangents(partition: Partition, fit: Conditional, gradients: Array) -> Array:
+    """How each particle's whole point moves with each of its stiff coordinates."""
+    result = np.zeros((len(fit.points), len(partition.stiff), partition.width), dtype="float32")
+    for axis, coordinate in enumerate(partition.stiff):
+        moved, step = fit.points.copy(), 1e-6 * (1 + np.abs(fit.points[:, coordinate, None]))
+        moved[:, coordinate, None] += step
+        change = (partition.value_and_gradient(moved)[1] - gradients) / step
+        result[:, axis] = np.nan_to_num(fit.newton_step(partition, change)[0], posinf=0, neginf=0)
+        result[:, axis, coordinate] = 1
+    return result

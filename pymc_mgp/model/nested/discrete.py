@@ -1,0 +1,60 @@
+"""List the joint support of the discrete parameters."""
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.model.density import Density
+
+MOST_COMBINATIONS = 20_000
+# An unbounded support is cut where the prior falls this far below its peak, on the log scale.
+_NEGLIGIBLE = 40.0
+
+
+def _too_many(name: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        name,
+        f"is discrete, and the discrete parameters take more than {MOST_COMBINATIONS:,} values "
+        "together. Sum it out of the model (with pm.Mixture, for instance), or use pm.sample's "
+        "own step methods.",
+    )
+
+
+def combinations(density: Density) -> tuple[Array, Array]:
+    """Every combination of values that the prior allows, and for each whether it lies at a cut."""
+    graphs, initial, layout = density.graphs, density.data.initial, density.layout
+    coordinates = layout.coordinates(density.data.roles.discrete)
+    found, at_cut = np.empty((1, 0)), np.zeros(1, dtype=bool)
+    if 2.0 ** min(len(coordinates), 100) > MOST_COMBINATIONS:
+        raise _too_many(max((x for x in layout if x.discrete), key=lambda x: x.size).name)
+    for position, coordinate in enumerate(coordinates):
+        slot = layout.slots[layout.owner(coordinate)]
+        if graphs.terms[slot.name].ndim != len(slot.shape):
+            raise UnsupportedModelError(
+                slot.name,
+                "is discrete with a joint prior, whose support cannot be listed. Sum it out of the "
+                "model, or use pm.sample's own step methods.",
+            )
+        term = graphs.terms[slot.name]
+        prior = density.evaluator(
+            graphs.graph(("prior", slot.name), lambda term=term: [term.ravel()])
+        )
+        # The support may depend on earlier values, so widen a window until both ends are empty.
+        for reach in 4 ** np.arange(1, 9):
+            if len(found) * reach * layout.size > 2_000 * MOST_COMBINATIONS:
+                raise _too_many(slot.name)
+            window = initial[coordinate] + np.arange(-reach, reach + 1)
+            grid = np.column_stack([found.repeat(len(window), axis=0), np.tile(window, len(found))])
+            points = np.tile(initial, (len(grid), 1))
+            points[:, coordinates[: position + 1]] = grid
+            logp = prior(points)[0][:, coordinate - slot.start].reshape(len(found), -1)
+            possible = np.isfinite(logp)
+            kept = possible & (logp > logp[possible].max() - _NEGLIGIBLE)
+            if not kept[:, [0, -1]].any():
+                break
+        if kept.sum() > MOST_COMBINATIONS or kept[:, [0, -1]].any():
+            raise _too_many(slot.name)
+        dropped = possible & ~kept
+        beside = np.roll(dropped, 1, axis=1) | np.roll(dropped, -1, axis=1)
+        found, at_cut = grid[kept.ravel()], (at_cut[:, None] | beside)[kept]
+    return found, at_cut

@@ -1,0 +1,92 @@
+"""Each particle's proposal: its Laplace fit, shifted and skewed by third derivatives."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.model.nested.conditional import Conditional, tangents
+from pymc_mgp.model.nested.partition import Partition
+
+_MOST_BEND = 1.5
+
+
+def skewed(normal: Array, skewness: Array) -> tuple[Array, Array]:
+    """A monotone map that gives standard normals about this skewness, and its log derivative."""
+    y = normal * skewness / 3 + 1e-30
+    log_slope = np.arcsinh(y)
+    return normal * (y + np.sqrt(1 + y * y) + log_slope / y) / 2 - skewness / 6, log_slope
+
+
+@dataclass(frozen=True)
+class Proposal(Conditional):
+    """``points`` holds the approximate conditional means here, not the modes."""
+
+    tangents: Array
+    block_skewness: Array
+
+    def with_blocks(self, partition: Partition, base: Array, normal: Array) -> tuple[Array, Array]:
+        """Move the blocks off ``base`` by these normals; also give each one's minus log density."""
+        bent, log_slope = skewed(normal, self.block_skewness)
+        points = base.copy()
+        points[:, partition.blocks] += np.einsum("njab,njb->nja", self.block_root, bent)
+        return points, (np.square(normal) / 2 + log_slope).sum(axis=2)
+
+
+def _either_side(
+    partition: Partition, points: Array, gradients: Array, move: Array
+) -> tuple[Array, Array]:
+    """The even and odd parts of the gradient's change, over a move and its opposite."""
+    ahead, behind = np.split(
+        partition.value_and_gradient(np.vstack([points + move, points - move]))[1], 2
+    )
+    parts = (ahead + behind) / 2 - gradients, (ahead - behind) / 2
+    return np.nan_to_num(parts[0], posinf=0, neginf=0), np.nan_to_num(parts[1], posinf=0, neginf=0)
+
+
+def propose(partition: Partition, fit: Conditional, gaussian: bool) -> Proposal:
+    """With ``gaussian``, the conditional posteriors are known to need no correction."""
+    arrays = {each.name: getattr(fit, each.name) for each in fields(Conditional)}
+    blocks, gradients = partition.blocks, partition.value_and_gradient(fit.points)[1]
+    skewness = np.zeros((len(fit.points), *blocks.shape))
+    if not gaussian:
+        pull, widths = gradients.copy(), np.ones_like(skewness)
+        for column in range(blocks.shape[1]):
+            move = np.zeros_like(fit.points)
+            move[:, blocks] = axis = fit.block_root[..., column]
+            even, odd = _either_side(partition, fit.points, gradients, move)
+            # Summed over many skewed groups, this pull moves the shared coefficients a long way.
+            pull += even
+            third = np.clip(2 * (even[:, blocks] * axis).sum(axis=2), -_MOST_BEND, _MOST_BEND)
+            variance = 1 + 5 / 6 * third**2 + 3 * (1 + (odd[:, blocks] * axis).sum(axis=2))
+            skewness[..., column], widths[..., column] = third, np.sqrt(np.clip(variance, 0.9, 2))
+        dense, of_blocks = fit.whitened(partition, pull)
+        shift = fit.move(partition, dense, np.clip(of_blocks, -_MOST_BEND, _MOST_BEND))
+        arrays["points"] = fit.points + shift
+        arrays["block_root"] = fit.block_root * widths[:, :, None]
+        arrays["log_volume"] = fit.log_volume + np.log(widths).sum(axis=(1, 2))
+    return Proposal(**arrays, tangents=tangents(partition, fit, gradients), block_skewness=skewness)
+
+
+@dataclass(frozen=True)
+class DenseShape:
+    """Shift and skewness of the dense coordinates' standard normals, shared by all particles."""
+
+    shift: Array
+    skewness: Array
+
+    @classmethod
+    def measure(cls, partition: Partition, fit: Conditional) -> "DenseShape":
+        """Measure them at a single particle."""
+        size = len(partition.dense)
+        if not size:
+            return cls(np.empty(0), np.empty(0))
+        moves = np.vstack([fit.move(partition, axis[None]) for axis in np.eye(size)])
+        gradient = partition.value_and_gradient(fit.points)[1]
+        even = _either_side(partition, fit.points, gradient, moves)[0] @ moves.T
+        return cls(np.clip(even.sum(axis=0), -1, 1), np.clip(2 * np.diagonal(even), -0.6, 0.6))
+
+    def __call__(self, normal: Array) -> tuple[Array, Array]:
+        """The reshaped values, and minus their log density."""
+        bent, log_slope = skewed(normal, self.skewness)
+        return self.shift + bent, (np.square(normal) / 2 + log_slope).sum(axis=1)

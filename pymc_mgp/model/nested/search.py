@@ -1,0 +1,183 @@
+"""Find the bulk of the particles' posterior, by climbing Laplace's approximation to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.quasirandom import normal_points
+from pymc_mgp.model.mode import NEGLIGIBLE_MASS, Peak, no_mode, several_modes
+from pymc_mgp.model.nested.conditional import Conditional, fit_conditionals, tangents
+from pymc_mgp.model.nested.partition import Partition
+from pymc_mgp.model.optimize import inverse_root
+
+_PRECISE = 3e-3
+_LENGTHS = np.array([1, 0.4, 0.1, 0.02, 2.5, 6])
+_SCAN_COST = 2e6
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """One fitted particle, from which fits at other values of the stiff coordinates can start."""
+
+    partition: Partition
+    fit: Conditional
+
+    @classmethod
+    def cold(cls, partition: Partition, point: Array) -> "Anchor":
+        padded = np.pad(point, (0, partition.width - len(point)))[None]
+        return cls(
+            partition,
+            fit_conditionals(partition, padded, 1e-2 * (1 + np.abs(padded)), _PRECISE, 100),
+        )
+
+    @property
+    def stiff(self) -> Array:
+        return self.fit.points[0, self.partition.stiff]
+
+    def at(self, stiff: Array, tolerance: float = _PRECISE) -> Conditional:
+        partition, fit = self.partition, self.fit
+        [slopes] = tangents(partition, fit, partition.value_and_gradient(fit.points)[1])
+        starts = extrapolated(partition, fit.points, slopes[None], stiff)
+        return fit_conditionals(partition, starts, fit.scale, tolerance)
+
+
+def extrapolated(partition: Partition, points: Array, slopes: Array, stiff: Array) -> Array:
+    """Starts for new stiff values, following the tangents as far as they can be trusted."""
+    change = stiff - points[:, partition.stiff]
+    change /= np.maximum(1, np.linalg.norm(change, axis=1, keepdims=True))
+    starts = points + (change[:, None] @ slopes)[:, 0]
+    starts[:, partition.stiff] = stiff
+    return starts
+
+
+def _quadratic_fit(anchor: Anchor, axes: Array) -> tuple[Array, Array]:
+    """Slope and curvature of the log marginal along the columns of ``axes``, from a stencil."""
+    size = len(axes)
+    first, second = np.triu_indices(size, 1)
+    pairs = np.eye(size)[first] + np.eye(size)[second]
+    offsets = np.vstack([np.eye(size), pairs])
+    values = anchor.at(anchor.stiff + np.vstack([offsets, -offsets]) @ axes.T).log_marginal
+    ahead, behind = np.split(values - anchor.fit.log_marginal, 2)
+    along = -(ahead + behind)
+    bend = np.diag(along[:size])
+    bend[first, second] = bend[second, first] = (along[size:] - along[first] - along[second]) / 2
+    return (ahead - behind)[:size] / 2, bend
+
+
+def climb_marginal(anchor: Anchor, home: Peak | None = None) -> tuple[Anchor, Peak]:
+    """Newton steps on the stiff coordinates. Stops early on coming near ``home``."""
+    partition = anchor.partition
+    axes = np.diag(0.05 * (1 + np.abs(anchor.stiff) / 10)) if home is None else home.root / 2
+    step = np.ones(len(axes))
+    if not len(axes):
+        return anchor, Peak(anchor.stiff, anchor.fit.log_marginal[0], axes)
+    for _ in range(40):
+        if home is not None and home.distance(anchor.stiff[None])[0] < 2 + np.sqrt(len(axes)):
+            return anchor, home
+        slope, bend = _quadratic_fit(anchor, axes)
+        if not np.isfinite(bend).all():
+            axes = axes / 5
+            continue
+        values, vectors = np.linalg.eigh(bend)
+        root = axes @ inverse_root(bend + 1e-4 * np.eye(len(axes)))
+        slope = np.linalg.solve(axes, root).T @ slope
+        step, here = root @ slope, anchor.fit.log_marginal[0]
+        # The stencil should span about half a standard deviation.
+        settled = 0.01 < values[0] and values[-1] < 4
+        if settled and slope @ slope < 0.2:
+            return anchor, Peak(anchor.stiff + step, here + slope @ slope / 2, root)
+        moves = np.outer(_LENGTHS, step)
+        if values[0] < 0:
+            moves = np.vstack([moves, np.outer([2, -2, 10, -10], axes @ vectors[:, 0])])
+        trials = anchor.at(
+            anchor.stiff
+            + moves / np.maximum(1, np.abs(step).max() / (3 + np.abs(anchor.stiff).max()))
+        )
+        best = np.where(trials.converged, trials.log_marginal, -np.inf).argmax()
+        if trials.converged[best] and trials.log_marginal[best] > here:
+            anchor = Anchor(partition, trials[best : best + 1])
+        elif settled:
+            return anchor, Peak(anchor.stiff, here, root)
+        axes = axes @ vectors / np.sqrt(np.maximum(4 * np.abs(values), 0.04))
+    raise no_mode(
+        partition.density.layout.owner(partition.stiff[np.nan_to_num(np.abs(step)).argmax()])
+    )
+
+
+def check_anchor(anchor: Anchor) -> None:
+    """Refuse a particle whose other coordinates have no single, proper mode."""
+    partition, fit = anchor.partition, anchor.fit
+    owner, size = partition.density.layout.owner, partition.density.layout.size
+    spread = np.abs(
+        fit.move(
+            partition, np.ones((1, len(partition.dense))), np.ones((1, *partition.blocks.shape))
+        )
+    )
+    ratio = np.nan_to_num(spread / fit.scale, nan=np.inf)[0, :size]
+    if not fit.converged[0] or ratio.max() > 3e4:
+        raise no_mode(owner(ratio.argmax()))
+
+
+def check_conditional_modes(anchor: Anchor, count: int = 4) -> None:
+    partition, fit = anchor.partition, anchor.fit
+    initial = np.pad(
+        partition.density.data.initial, (0, partition.width - partition.density.layout.size)
+    )
+    free = np.ones(partition.width, dtype=bool)
+    free[partition.stiff] = free[partition.discrete] = False
+    width = np.abs(fit.points - initial) + 3 * fit.scale
+    noise = np.random.default_rng(0).standard_normal((count, partition.width))
+    starts = np.where(
+        free, np.vstack([2 * initial - fit.points, initial + width * noise]), fit.points
+    )
+    others = fit_conditionals(partition, starts, fit.scale, 0.05)
+    apart = np.abs(others.points - fit.points) / fit.scale
+    gain = partition.value_by_block(others.points) - partition.value_by_block(fit.points)
+    # A single group's second mode matters even when other groups' have lowered the total.
+    rival_block = (apart[:, partition.blocks].max(axis=2, initial=0) > 4) & (gain[:, :-1] > -3)
+    rival = (others.log_marginal > fit.log_marginal + np.log(NEGLIGIBLE_MASS)) | rival_block.any(
+        axis=1
+    )
+    for each in apart[others.converged & rival & (apart.max(axis=1) > 4)]:
+        raise several_modes(
+            partition.density.layout.owner(each[: len(partition.density.data.initial)].argmax())
+        )
+
+
+def marginal_peaks(anchor: Anchor, peak: Peak) -> tuple[Anchor, list[Peak]]:
+    """Scan widely for a rival to ``peak``; return the best anchor, and the peaks that matter."""
+    partition, size = anchor.partition, len(peak.point)
+    density, layout = partition.density, partition.density.layout
+    if not size:
+        return anchor, [peak]
+    owners = np.array([layout.owner(coordinate) for coordinate in partition.stiff])
+    signed = np.array([density.graphs.transforms[name] is None for name in owners])
+    flips = [signed, *(signed & (owners == name) for name in dict.fromkeys(owners[signed]))]
+    count = int(np.clip(_SCAN_COST // density.cost, 2, 8 * size + 8))
+    width = np.maximum(1.5, 4 * np.linalg.norm(peak.root, axis=1))
+    scan = np.vstack(
+        [np.where(flips, -peak.point, peak.point), peak.point + width * normal_points(count, size)]
+    )
+    fits = anchor.at(scan, tolerance=0.3)
+    distance = peak.distance(scan)
+    # Slowly falling tails score well too, but lead back to the same peak.
+    far = fits.converged & (distance > 3 + np.sqrt(size))
+    best = np.where(far, fits.log_marginal, -np.inf).argmax()
+    if not far[best] or fits.log_marginal[best] < peak.value - 30:
+        return anchor, [peak]
+    try:
+        other_anchor, other = climb_marginal(Anchor(partition, fits[best : best + 1]), home=peak)
+    except UnsupportedModelError:
+        if fits.log_marginal[best] > peak.value:
+            raise
+        return anchor, [peak]
+    if other.log_mass > peak.log_mass:
+        anchor, peak, other = other_anchor, other, peak
+    if other is peak or other.log_mass < peak.log_mass + np.log(NEGLIGIBLE_MASS):
+        return anchor, [peak]
+    flipped = signed & (peak.point * other.point < 0) & (peak.distance(other.point[None]) > 4)
+    if flipped.any():
+        raise several_modes(owners[flipped.argmax()])
+    return anchor, [peak, other]
