@@ -1,15 +1,19 @@
 """Light, single-pass graph edits."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Apply, Variable, rewrite_graph, vectorize_graph
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Apply, Variable, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import MakeVector
-from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor import TensorConstant
+from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, MakeVector
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
 type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -27,7 +31,10 @@ def rebuild(
         if results is None:
             if all(a is b for a, b in zip(inputs, node.inputs)):
                 continue
-            results = node.op.make_node(*inputs).outputs
+            # Where the types allow it, a copy saves inferring the outputs' shapes again.
+            alike = all(a.type == b.type for a, b in zip(inputs, node.inputs))
+            copy = Apply(node.op, inputs, [x.type() for x in node.outputs]) if alike else None
+            results = (copy or node.op.make_node(*inputs)).outputs
         for old, result in zip(node.outputs, results):
             new.setdefault(old, result)
     return [new.get(x, x) for x in outputs]
@@ -40,8 +47,25 @@ def expand(node: Apply, inputs: list[Variable], rule: Rule | None = None) -> lis
 
 
 def inline(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Open every ``OpFromGraph``, so that its contents can be batched."""
-    return expand(node, inputs, inline) if isinstance(node.op, OpFromGraph) else None
+    """Remove what could only be batched by a loop: inner graphs, renamings, per-path shapes."""
+    op = node.op
+    if isinstance(op, ViewOp):
+        return inputs
+    if isinstance(op, OpFromGraph):
+        return expand(node, inputs, inline)
+    if not isinstance(op, Blockwise):
+        return None
+    ndim = op.batch_ndim(node)
+    if isinstance(op.core_op, OpFromGraph):
+        inner = op.core_op.fgraph.unfreeze()
+        return batched(inner.outputs, dict(zip(inner.inputs, inputs)))
+    if isinstance(op.core_op, ARange | AllocEmpty | Alloc):
+        values = inputs[: isinstance(op.core_op, Alloc)]
+        if all(all(x.type.broadcastable) for x in inputs[len(values) :]):
+            return None
+        shapes = [pt.shape_padleft(x[(0,) * ndim], ndim) for x in inputs[len(values) :]]
+        return op.make_node(*values, *shapes).outputs
+    return None
 
 
 def in_double_precision(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -86,6 +110,16 @@ def batched(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -
     return rebuild(rebuild(outputs, {}, inline), replace, _over_batch)
 
 
-def tidied(outputs: Sequence[Variable]) -> list[Variable]:
-    """Canonicalise a gradient. This also keeps a branch that is not taken from leaking NaN."""
-    return rewrite_graph(rebuild(outputs, {}, inline), clone=True)
+def made_by(variable: Variable, scalar_op: Any) -> bool:
+    """Whether the variable is the elementwise result of this kind of scalar Op."""
+    op = variable.owner.op if variable.owner else None
+    return isinstance(op, Elemwise) and isinstance(op.scalar_op, scalar_op)
+
+
+def constant_value(variable: Variable) -> float | None:
+    """The one value that fills the variable, if that is plain to see."""
+    while made_by(variable, ps.Second | ps.Cast) or isinstance(
+        variable.owner and variable.owner.op, DimShuffle
+    ):
+        variable = variable.owner.inputs[-1]
+    return variable.unique_value if isinstance(variable, TensorConstant) else None

@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.engine import Engine, Fitted, Parameters, State, WeightedRows
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.record import Record, Source, Spread

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.record import Record, Source
 from pymc_mgp.engines.particles import particles
-from pymc_mgp.engines.pilot import calibrated, matches
+from pymc_mgp.engines.pilot import calibrated, verified
 from pymc_mgp.engines.score_steps import AroundMean, GaussianLimit, score_steps
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import Component
@@ -38,26 +38,15 @@ def _without_rows(density: Density, start: Start) -> AroundMean:
 
 def choose_route(density: Density, horizon: int | None) -> Route:
     start = find_start(density)
-    import os
-
-    if os.environ.get("DBG"):
-        print("start", start.misfit, start.pool and (len(start.pool.points), start.pool.effective))
     try:
         information = measure_information(density, start)
     except CannotSimulateError as error:
-        if os.environ.get("DBG"):
-            print(error)
         if horizon is not None:
             raise no_horizon(error.variable, error.problem) from error
         return Route(_without_rows(density, start), start, None)
 
     steps = score_steps(density, start, information, horizon)
-    steps, trial = calibrated(steps, always=start.pool is not None)
-    if (
-        horizon is None
-        and start.pool
-        and trial is not None
-        and not matches(density, trial, start.pool)
-    ):
-        return Route(particles(density, start, start.pool), start, information)
-    return Route(steps, start, information)
+    if start.pool is None or horizon is not None:
+        return Route(calibrated(steps), start, information)
+    fitted = verified(steps, density, start.pool) or particles(density, start, start.pool)
+    return Route(fitted, start, information)

@@ -70,6 +70,8 @@ class ScoreSteps(AroundMean):
     """The variance still to come along each axis, before each block and after the last."""
     row_loading: Array
     """For each block, the square root of the share of its variance that its rows supply."""
+    reaction: Array
+    """The power of the information, at the path's state, that divides a block's variance."""
 
     limit_stages: ClassVar[int] = _BLOCKS
 
@@ -120,9 +122,9 @@ class ScoreSteps(AroundMean):
         score = self._score(self._simulate(v, rows, rng)) * pt.sqrt(self.count / rows)
         tail = pt.sqrt(1 - loading**2 * self.share) * rng().normal(size=tuple(v.shape))[1]
         noise = loading * rescale(score, -0.5) + tail
-        # A block cannot react to its own movement, so it reacts that much more to earlier blocks'.
-        power = -0.5 * _BLOCKS / (_BLOCKS - 1)
-        return (v + pt.sqrt(before - self.remaining[stage + 1]) * rescale(noise, power),)
+        return (
+            v + pt.sqrt(before - self.remaining[stage + 1]) * rescale(noise, -self.reaction / 2),
+        )
 
 
 def variance_to_come(share: Any, time: Any) -> Any:
@@ -172,4 +174,6 @@ def score_steps(
         block_slots=np.empty(rows),
         remaining=np.array(remaining),
         row_loading=loading,
+        # A block cannot react to its own movement, so it reacts that much more to earlier blocks'.
+        reaction=np.array(_BLOCKS / (_BLOCKS - 1)),
     )

@@ -35,13 +35,19 @@ class Density:
     def _value(self) -> Chunked:
         return self.evaluator(self.graphs.graph("value", lambda: [self.graphs.total(pt.ones(()))]))
 
+    def _differentiator(self, weights: Array) -> Chunked:
+        evaluate = self.evaluator(self.graphs.gradient(weights.ndim > 1), weights)
+        if not np.isfinite(evaluate(self.data.initial[None], weights)[1]).all():
+            return self.evaluator(self.graphs.gradient(weights.ndim > 1, symbolic=False), weights)
+        return evaluate
+
     @cached_property
     def _gradient(self) -> Chunked:
-        return self.evaluator(self.graphs.gradient, np.ones(1))
+        return self._differentiator(np.ones(1))
 
     @cached_property
     def _weighted_gradient(self) -> Chunked:
-        return self.evaluator(self.graphs.weighted_gradient, np.ones((1, self.rows)))
+        return self._differentiator(np.ones((1, self.rows)))
 
     @cached_property
     def initial_terms(self) -> dict[str, Array]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import applys_between
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor import TensorVariable
 
-from pymc_mgp.core.rewriting import tidied
+from pymc_mgp.core.rewriting import constant_value, inline, made_by, rebuild
 
 _RELATIVE_STEP = 1e-6
 
@@ -17,6 +19,49 @@ _RELATIVE_STEP = 1e-6
 def _loops(outputs: Sequence[TensorVariable]) -> bool:
     ops = [getattr(node.op, "scalar_op", node.op) for node in applys_between([], outputs)]
     return any(isinstance(op, ScalarLoop | Scan) for op in ops)
+
+
+def _unmasked(x: Variable) -> tuple[Variable, tuple[tuple[Variable, bool], ...]]:
+    """Strip switches between a value and zero; list their conditions and the value's side."""
+    masks = []
+    while made_by(x, ps.Switch):
+        condition, yes, no = x.owner.inputs
+        if constant_value(yes) != 0 and constant_value(no) != 0:
+            break
+        masks.append((condition, kept := constant_value(no) == 0))
+        x = yes if kept else no
+    return x, tuple(masks)
+
+
+def _masks_last(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Zero a branch that is not taken after multiplying by its derivative, which may be NaN.
+
+    PyTensor's rewrites do this too, but take longer than the fit, and repeat shared factors.
+    """
+    output = node.outputs[0]
+    if not made_by(output, ps.Mul | ps.TrueDiv | ps.Neg | ps.Add | ps.Sub):
+        return None
+    if made_by(output, ps.Add):
+        inputs = [x for x in inputs if constant_value(x) != 0] or inputs
+    count = 1 if made_by(output, ps.TrueDiv) else len(inputs)
+    values, masks = zip(*map(_unmasked, inputs[:count]))
+    if made_by(output, ps.Add | ps.Sub):
+        values, masks = (values, masks[:1]) if len(set(masks)) == 1 else (inputs, ())
+    # A number filled out to the rows' shape is better multiplied in as it is.
+    fills = [x.owner.inputs[0] for x in values if made_by(x, ps.Second)]
+    values = [x.owner.inputs[1] if made_by(x, ps.Second) else x for x in values]
+    if not (any(masks) or fills or len(inputs) < len(node.inputs)):
+        return None
+    alone = len(inputs) == 1 and made_by(output, ps.Add)
+    result = values[0] if alone else node.op(*values, *inputs[count:])
+    for like in fills:
+        if any(a > b for a, b in zip(result.type.broadcastable, like.type.broadcastable)):
+            result = pt.second(like, result)
+    for condition, kept in reversed([mask for each in masks for mask in each]):
+        result = pt.switch(condition, result, 0.0) if kept else pt.switch(condition, 0.0, result)
+    # The zeros may have been what gave the result its shape.
+    same_shape = result.type.broadcastable == output.type.broadcastable
+    return [result.astype(output.dtype)] if same_shape else None
 
 
 def with_gradient(
@@ -33,7 +78,9 @@ def with_gradient(
         gradients = pt.grad(outputs[0].sum(), wrt, disconnected_inputs="ignore")
     except (NotImplementedError, NullTypeGradError):
         return None
-    return None if _loops(gradients) else tidied([*outputs, *gradients])
+    if _loops(gradients):
+        return None
+    return rebuild(rebuild([*outputs, *gradients], {}, inline), {}, _masks_last)
 
 
 def central_differences(

@@ -1,16 +1,12 @@
 """A PyMC model as graphs over a batch of flat parameter vectors, with its data as inputs."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Apply, Variable, ancestors, clone_replace, graph_inputs
+from pytensor.graph import Variable, ancestors, graph_inputs
 from pytensor.tensor import TensorConstant, TensorVariable
 from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
@@ -21,17 +17,11 @@ from pymc_mgp.core.rewriting import batched, in_double_precision, rebuild
 from pymc_mgp.model.derivatives import central_differences, with_gradient
 from pymc_mgp.model.labelled import plain
 from pymc_mgp.model.layout import Layout
+from pymc_mgp.model.simplify import simplified
 from pymc_mgp.model.structure import predictive_variables
 
 # Larger constants become inputs: rewrites would hash and copy them, and Numba's cache keys on them.
 _LARGE_CONSTANT = 256
-
-
-def _minus_infinity_if_invalid(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    if not isinstance(node.op, CheckParameterValue):
-        return None
-    logp, *conditions = inputs
-    return [pt.switch(pt.all(conditions) if conditions[1:] else conditions[0], logp, -np.inf)]
 
 
 def _unsummed(term: TensorVariable) -> TensorVariable:
@@ -81,8 +71,7 @@ class ModelGraphs:
         self.variables = {rv.name: rv for rv in model.free_RVs + model.deterministics}
 
         factors = inferred + model.observed_RVs + model.potentials
-        terms = rebuild(self._own(model.logp(factors, sum=False)), {}, _minus_infinity_if_invalid)
-        stable = rewrite_pregrad(clone_replace(terms))
+        stable = simplified(self._own(model.logp(factors, sum=False)), checked=True)
         self.terms = {factor.name: term for factor, term in zip(factors, stable)}
         self.potentials = [potential.name for potential in model.potentials]
         for name in self.potentials:
@@ -173,13 +162,20 @@ class ModelGraphs:
                 start += term.size
         return total
 
-    def _gradient(self, weights: TensorVariable) -> Graph:
+    def gradient(self, per_row: bool, symbolic: bool = True) -> Graph:
+        """From points and their weights, as for :meth:`total`, to values and gradients."""
+        key = ("gradient", per_row, symbolic)
+        if key not in self.cache:
+            self.cache[key] = self._gradient(pt.dvector() if per_row else pt.dscalar(), symbolic)
+        return self.cache[key]
+
+    def _gradient(self, weights: TensorVariable, symbolic: bool) -> Graph:
         points = self.points()
         each = pt.tensor(dtype="float64", shape=(None, *weights.type.shape))
         total = self.total(weights)
         wrt = [self.symbols[slot.name] for slot in self.layout if not slot.discrete]
         outputs = with_gradient([total], wrt) if wrt else [total]
-        if outputs is None:
+        if outputs is None or not symbolic:
 
             def value_at(at: TensorVariable, weighted: TensorVariable) -> TensorVariable:
                 return self.over(at, [total], {weights: weighted})[0]
@@ -192,13 +188,3 @@ class ModelGraphs:
         ]
         joined = self.over(points, [outputs[0], pt.concatenate(flat)], {weights: each})
         return Graph([points, each], joined)
-
-    @cached_property
-    def gradient(self) -> Graph:
-        """From points and one weight each on the likelihood, to values and gradients."""
-        return self._gradient(pt.dscalar())
-
-    @cached_property
-    def weighted_gradient(self) -> Graph:
-        """From points and a weight each for every row, to values and gradients."""
-        return self._gradient(pt.dvector())

@@ -105,8 +105,11 @@ class _Simulation:
         try:
             simulate = Chunked(self.graphs.simulator, self.values, [at[:2], self.rows[:2]])
             self.response = simulate(at, self.rows, rng=np.random.default_rng(0))
-            example = [x[:2] for x in (at, self.rows, *self.response)]
-            self._score = Chunked(self.graphs.scorer, self.values, example)
+            example = [x[:64] for x in (at, self.rows, *self.response)]
+            logp, score = self.graphs.scorer().bind(self.values)(*example)
+            if np.isfinite(logp).all() and not np.isfinite(score).all():
+                self.graphs.use_differences()
+            self._score = Chunked(self.graphs.scorer(), self.values, example)
         except Exception as error:  # a simulator can be any function of the user's
             raise self.failure(0, f"has no working simulator ({error})") from error
 

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.arrays import Array, symmetric
 from pymc_mgp.core.errors import UnsupportedModelError
-from pymc_mgp.core.quasirandom import normal_points
+from pymc_mgp.core.quasirandom import balanced_normal_points, normal_points
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.layout import Layout
-from pymc_mgp.model.optimize import Summit, climb, curvature, inverse_root
+from pymc_mgp.model.optimize import Objective, climb, curvature, inverse_root
 
 _ROUNDS = 20
 # Another mode matters if its mass is above this share of the main one's.
 NEGLIGIBLE_MASS = 0.003
 # Two modes are separate if the density between them dips by this much on the log scale.
 _DEEP_VALLEY = 4.0
+_MANY_PEAKS = 4
 _SEARCH_COST = 3e6
 
 
@@ -31,6 +32,11 @@ class Peak:
     def log_mass(self) -> float:
         return self.value + np.linalg.slogdet(self.root)[1]
 
+    @property
+    def radius(self) -> float:
+        """The distance within which a point belongs to this peak."""
+        return 1 + np.sqrt(len(self.point))
+
     def distance(self, points: Array) -> Array:
         return np.linalg.norm(np.linalg.solve(self.root, (points - self.point).T), axis=0)
 
@@ -38,15 +44,21 @@ class Peak:
         return np.nan_to_num(np.abs(move) / np.linalg.norm(self.root, axis=1)).argmax()
 
 
-def _climb(density: Density, starts: Array, root: Array, **options: object) -> Summit:
-    return climb(lambda points, _: density.value_and_gradient(points), starts, root, **options)  # type: ignore[arg-type]
+def _objective(density: Density) -> Objective:
+    return lambda points, paths: density.value_and_gradient(points)
 
 
-def _local_curvature(density: Density, point: Array, root: Array) -> Array | None:
-    """Curvature along ``root``, over a span wide enough to see past kinks but inside the support."""
+def _local_curvature(density: Density, point: Array, root: Array, smoothed: bool) -> Array | None:
+    """Curvature along ``root``, over the widest span that is local and inside the support."""
+    size = len(point)
+    if smoothed:
+        # Differences along the axes jump about at a kink; an average over a Gaussian does not.
+        offsets = balanced_normal_points(max(128, 8 * size), size)
+        bend = -symmetric(offsets.T @ density.gradient(point + 0.7 * offsets @ root.T) @ root)
+        if np.isfinite(bend).all():
+            return bend / (0.7 * len(offsets))
     for step in (0.5, 0.01, 1e-5):
         bend = curvature(density.gradient, point, root, step)
-        # A span of many standard deviations says nothing about this point.
         if np.isfinite(bend).all() and (np.abs(bend).max() * step**2 < 4 or step < 0.01):
             return bend
     return None
@@ -57,8 +69,9 @@ def climb_to_peak(density: Density, start: Array, root: Array | None = None) -> 
     point, layout = start, density.layout
     root = np.diag(1e-4 * (1 + np.abs(start))) if root is None else root
     value, trouble = density.value(point[None])[0], np.ones(len(start))
+    stalls = 0
     for _ in range(_ROUNDS):
-        bend = _local_curvature(density, point, root)
+        bend = _local_curvature(density, point, root, smoothed=stalls > 2)
         if bend is None:
             raise _at_an_edge(layout, density.gradient(point + 1e-5 * root.T))
         values, vectors = np.linalg.eigh(bend)
@@ -72,11 +85,12 @@ def climb_to_peak(density: Density, start: Array, root: Array | None = None) -> 
         # At a saddle the gradient can vanish by symmetry, so start beside it too.
         nudge = 0.1 * root.sum(axis=1)
         starts = np.stack([point, point + nudge]) if saddle else point[None]
-        summit = _climb(density, starts, root, iterations=15, tolerance=1e-5)
+        summit = climb(_objective(density), starts, root, iterations=15, tolerance=1e-5)
         best = summit.values.argmax()
         gain, point, value = summit.values[best] - value, summit.points[best], summit.values[best]
         if settled and gain < 0.02:
             return Peak(point, value, root)
+        stalls += gain < 0.02
     raise no_mode(layout.owner(np.nan_to_num(np.abs(trouble)).argmax()))
 
 
@@ -109,40 +123,44 @@ def scattered_starts(layout: Layout, initial: Array, peak: Peak, count: int) -> 
     return np.vstack([*images, initial + width * normal_points(count, len(mode), stream=count)])
 
 
-def _search(density: Density, peak: Peak, count: int) -> tuple[list[Peak], list[int]]:
-    """The peaks reached from scattered starts, and how many starts ended at each."""
+def _search(density: Density, peak: Peak, count: int) -> tuple[list[Peak], Array]:
+    """The distinct peaks reached from scattered starts, and the points where the climbs ended."""
     starts = scattered_starts(density.layout, density.data.initial, peak, count)
-    whiten, home = np.linalg.inv(peak.root).T, 1 + np.sqrt(len(peak.point))
+    whiten = np.linalg.inv(peak.root).T
 
     def at_home(points: Array) -> Array:
-        return np.linalg.norm((points - peak.point) @ whiten, axis=1) < home
+        return np.linalg.norm((points - peak.point) @ whiten, axis=1) < peak.radius
 
     reach = peak.distance(starts) / 2 + 1
-    summit = _climb(
-        density, starts, peak.root, iterations=40, tolerance=1e-3, reach=reach, abandon=at_home
+    summit = climb(
+        _objective(density),
+        starts,
+        peak.root,
+        iterations=40,
+        tolerance=1e-3,
+        reach=reach,
+        abandon=at_home,
     )
-    peaks, hits = [peak], [1 + int(at_home(summit.points).sum())]
-    away = ~at_home(summit.points) & (summit.converged | (summit.values > peak.value - 15))
-    for index in sorted(np.flatnonzero(away), key=lambda i: -summit.values[i]):
+    peaks, false_alarms = [peak], 0
+    for index in np.argsort(-summit.values):
         point, value = summit.points[index], summit.values[index]
-        found = Peak(point, value, peak.root)
-        if value > peak.value - 15 and len(peaks) < 8 and not _near(peaks, point, home):
-            try:
-                found = climb_to_peak(density, point, peak.root)
-            except UnsupportedModelError:
-                if value > peak.value:
-                    raise
-                continue
-        if near := _near(peaks, found.point, 1 if found.value > value else home):
-            hits[near[0]] += 1
+        # A low summit matters only as a sign of ruggedness, and is often just a stalled climb.
+        worth_checking = value > peak.value - 15 or (summit.converged[index] and not false_alarms)
+        if len(peaks) > _MANY_PEAKS or false_alarms > 3:
+            break
+        if not worth_checking or any(each.distance(point[None]) < each.radius for each in peaks):
+            continue
+        try:
+            found = climb_to_peak(density, point, peak.root)
+        except UnsupportedModelError:
+            if value > peak.value:
+                raise
+            found = peak
+        if any(each.distance(found.point[None]) < 1 for each in peaks):
+            false_alarms += 1
         else:
             peaks.append(found)
-            hits.append(1)
-    return peaks, hits
-
-
-def _near(peaks: list[Peak], point: Array, radius: float) -> list[int]:
-    return [i for i, peak in enumerate(peaks) if peak.distance(point[None])[0] < radius]
+    return peaks, summit.points
 
 
 def several_modes(variable: str) -> UnsupportedModelError:
@@ -157,12 +175,12 @@ def find_peaks(density: Density) -> list[Peak]:
     """The main mode first, then any that matter and are joined to it. Separate ones are refused."""
     peak = climb_to_peak(density, density.data.initial)
     count = int(np.clip(_SEARCH_COST // density.cost, 2, 8))
-    peaks, hits = _search(density, peak, count)
+    peaks, ends = _search(density, peak, count)
     if len(peaks) > 1:
-        peaks, hits = _search(density, max(peaks, key=lambda each: each.log_mass), 8 * count)
+        peaks, ends = _search(density, max(peaks, key=lambda each: each.log_mass), 6 * count)
     main = max(peaks, key=lambda each: each.log_mass)
     # Among many modes, one that is hardly ever found suggests better ones that never were.
-    rugged = len(peaks) > 4 and hits[[each is main for each in peaks].index(True)] <= 3
+    rugged = len(peaks) > _MANY_PEAKS and (main.distance(ends) < main.radius).sum() < 3
 
     joined = [main]
     for other in peaks:

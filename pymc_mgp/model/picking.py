@@ -8,6 +8,7 @@ which is slower but gives the same numbers.
 from collections.abc import Callable, Sequence
 from functools import singledispatchmethod
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomSymbolicDistRV
@@ -16,8 +17,9 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Op, Variable, graph_inputs
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorConstant, TensorVariable
 from pytensor.tensor.basic import Alloc, Join
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot, Sum
@@ -27,7 +29,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
 
-from pymc_mgp.core.rewriting import batched, expand
+from pymc_mgp.core.rewriting import batched, constant_value, expand
 
 type Index = tuple[TensorVariable | None, ...]
 """For each axis, the positions to pick with shape ``(paths, rows)``, or None to keep it whole."""
@@ -61,8 +63,12 @@ class Picker:
         return self._done[key]
 
     def _pick(self, x: TensorVariable, index: Index) -> TensorVariable:
+        if x.owner and isinstance(x.owner.op, DimShuffle) and all(x.type.broadcastable):
+            value = constant_value(x)
+            x = x if value is None else pt.constant(np.full(x.type.shape, value, dtype=x.dtype))
         roots = list(graph_inputs([x]))
         random = any(isinstance(root.type, RandomType) for root in roots)
+        random |= bool(x.owner) and isinstance(x.owner.op, SymbolicRandomVariable)
         varies = any(root in self._parameters for root in roots)
         picked = any(i is not None and not one for i, one in zip(index, x.type.broadcastable))
         if x.owner and (random or (varies and picked)):
@@ -77,6 +83,9 @@ class Picker:
         lead = whole.ndim - x.ndim
         picked = [a for a, i in enumerate(index) if i is not None and not x.type.broadcastable[a]]
         kept = [lead + axis for axis, i in enumerate(index) if i is None]
+        if not picked and isinstance(x, TensorConstant):
+            # Log densities look for constants, such as an infinite bound, to pick a formula.
+            return pt.constant(x.data.reshape(1, 1, *(x.data.shape[axis] for axis in kept)))
         if not picked:
             return whole.dimshuffle(0 if lead else "x", "x", *kept)
         paths = [pt.arange(self._size[0])[:, None]] if lead else []
@@ -128,7 +137,10 @@ class Picker:
         return pt.broadcast_to(self._padded(value, index), (*self._size, *lengths))
 
     @_through.register(Dot)
-    def _(self, op: Op, x: TensorVariable, index: Index) -> TensorVariable:
+    @_through.register(Blockwise)
+    def _(self, op: Op, x: TensorVariable, index: Index) -> TensorVariable | None:
+        if not isinstance(getattr(op, "core_op", op), Dot) or x.ndim != 2:
+            return None
         (a, b), (row, column) = x.owner.inputs, index
         left, right = self(a, (row, None)), self(b, (None, column))
         if column is None and row is not None and right.type.broadcastable[1]:

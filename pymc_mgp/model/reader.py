@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
 from pytensor.compile import SharedVariable
-from pytensor.graph import graph_inputs
+from pytensor.graph import graph_inputs, rewrite_graph
 from pytensor.tensor.random.type import RandomType
 
 from pymc_mgp.core.arrays import Array
@@ -95,7 +95,10 @@ def _initial_graph(model: pm.Model, known: _Known, initvals: Mapping[Any, Any]) 
     # PyMC works on copies of the data variables, which share their storage with the originals.
     originals = {id(x.container): x for x in known.shared}
     copies = [x for x in graph_inputs(outputs) if id(getattr(x, "container", None)) in originals]
-    return Graph([], rebuild(*plain(outputs, {x: originals[id(x.container)] for x in copies})))
+    outputs = rebuild(*plain(outputs, {x: originals[id(x.container)] for x in copies}))
+    graph = Graph([], outputs)
+    # A variable may be drawn only for its shape, which a rewrite can work out instead.
+    return Graph([], rewrite_graph(outputs, clone=True)) if graph.generators else graph
 
 
 def read_model(model: pm.Model, backend: Backend, initvals: Mapping[Any, Any] | None) -> ModelData:

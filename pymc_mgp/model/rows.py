@@ -7,9 +7,7 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.logprob.utils import CheckParameterValue
-from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import Apply, Variable, clone_replace, graph_inputs, rewrite_graph
+from pytensor.graph import Variable, graph_inputs, rewrite_graph
 from pytensor.graph.traversal import applys_between
 from pytensor.scan.op import Scan
 from pytensor.tensor import TensorVariable
@@ -20,11 +18,7 @@ from pymc_mgp.model.censoring import future_upper_bounds
 from pymc_mgp.model.derivatives import central_differences, with_gradient
 from pymc_mgp.model.graphs import ModelGraphs
 from pymc_mgp.model.picking import Picker
-
-
-def _unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    # One check covers all paths, so a single bad one would fail the rest with it.
-    return inputs[:1] if isinstance(node.op, CheckParameterValue) else None
+from pymc_mgp.model.simplify import simplified
 
 
 class RowGraphs:
@@ -59,9 +53,8 @@ class RowGraphs:
             terms.append(term)
             start += count
 
-        [self._logp] = rewrite_pregrad(
-            clone_replace(rebuild([sum(terms[1:], terms[0])], {}, _unchecked))
-        )
+        # One check covers all paths, so a single bad one would fail the rest with it.
+        [self._logp] = simplified([sum(terms[1:], terms[0])], checked=False)
         self._simulated = rebuild(simulated, {}, inline)
         if any(isinstance(node.op, Scan) for node in applys_between([], self._simulated)):
             # Otherwise a rejection sampler would keep a buffer for each of its possible attempts.
@@ -94,9 +87,8 @@ class RowGraphs:
     def _at(
         self, outputs: Sequence[Variable], points: Variable, rows: Variable, *response: Variable
     ) -> list[TensorVariable]:
-        points = pt.specify_shape(points, self._points.type.shape)
-        replace = {self._points: points, self._rows: rows, **dict(zip(self._responses, response))}
-        return rebuild(outputs, replace)
+        given = zip([self._points, self._rows, *self._responses], [points, rows, *response])
+        return rebuild(outputs, {old: old.type.filter_variable(new) for old, new in given})
 
     def simulate(self, points: TensorVariable, rows: TensorVariable) -> list[TensorVariable]:
         return self._at(self._simulated, points, rows)
@@ -122,10 +114,16 @@ class RowGraphs:
     def observations(self) -> Graph:
         return Graph([self._rows], self._observed)
 
-    @cached_property
     def scorer(self) -> Graph:
-        inputs = [self._points, self._rows, *self._responses]
-        return Graph(inputs, self.score(self._points, self._rows, self._responses))
+        if "scorer" not in self.cache:
+            inputs = [self._points, self._rows, *self._responses]
+            self.cache["scorer"] = Graph(inputs, self.score(*inputs[:2], self._responses))
+        return self.cache["scorer"]
+
+    def use_differences(self) -> None:
+        """Give up on the symbolic gradient, which has been seen to fail."""
+        self._scored = None
+        self.cache.clear()
 
 
 def _unravelled(flat: TensorVariable, shape: Sequence[TensorVariable]) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ PyTensor's own Python linker does the same, but loops in Python over the batch f
 that is where all of this package's work is.
 """
 
-from pymc_mgp.core.interpreter import batched, elementwise, random, scan  # noqa: F401 (registers)
+from pymc_mgp.core.interpreter import batched, elementwise, inner, random  # noqa: F401 (registers)
 from pymc_mgp.core.interpreter.program import Program
 
 __all__ = ["Program"]

@@ -8,8 +8,8 @@ import numpy as np
 from pytensor.graph import Apply, Op
 from pytensor.tensor.basic import Alloc, Join, MakeVector, Split
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.math import Dot
 from pytensor.tensor.linalg import Cholesky, SolveTriangular
+from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,

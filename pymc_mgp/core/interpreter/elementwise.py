@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.graph import Apply, Constant
+from pytensor.graph import Apply
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_mgp.core.arrays import Array
@@ -40,18 +40,8 @@ def _switch(condition: Array, yes: Array, no: Array) -> Array:
     return np.where(condition, yes, no)
 
 
-_FORMULAS: dict[type, Kernel] = {
-    ps.Cast: lambda x: x,
-    ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    ps.Identity: lambda x: x,
-    ps.Log1mexp: _log1mexp,
-    ps.Second: lambda like, value: _spread(value, like),
-    ps.Sigmoid: _sigmoid,
-    ps.Softplus: _softplus,
-    ps.Switch: _switch,
-    ps.TriGamma: lambda x: import_module("scipy.special").polygamma(1, x),
-}
 _POWERS: dict[float, Kernel] = {
+    1: lambda x: x,
     2: np.square,
     0.5: np.sqrt,
     -1: np.reciprocal,
@@ -60,15 +50,29 @@ _POWERS: dict[float, Kernel] = {
 }
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    usual = np.size(exponent) == 1 and base.dtype.kind == "f" and _POWERS.get(exponent.item())
+    return usual(base) if usual else np.power(base, exponent)
+
+
+_FORMULAS: dict[type, Kernel] = {
+    ps.Cast: lambda x: x,
+    ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    ps.Identity: lambda x: x,
+    ps.Log1mexp: _log1mexp,
+    ps.Pow: _power,
+    ps.Second: lambda like, value: _spread(value, like),
+    ps.Sigmoid: _sigmoid,
+    ps.Softplus: _softplus,
+    ps.Switch: _switch,
+    ps.TriGamma: lambda x: import_module("scipy.special").polygamma(1, x),
+}
+
+
 def _formula(node: Apply) -> Kernel | None:
     scalar_op = node.op.scalar_op
     if type(scalar_op) in _FORMULAS:
         return _FORMULAS[type(scalar_op)]
-    if isinstance(scalar_op, ps.Pow) and node.outputs[0].dtype == "float64":
-        exponent = node.inputs[1]
-        single = isinstance(exponent, Constant) and exponent.data.size == 1
-        if single and (power := _POWERS.get(exponent.data.item())):
-            return lambda base, _: power(base)
     if not getattr(scalar_op, "nfunc_spec", None):
         return None
     module, _, name = scalar_op.nfunc_spec[0].rpartition(".")

@@ -9,9 +9,15 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_mgp.core.interpreter.kernels import Kernel, kernel
 
-# PyTensor draws these through scipy.stats, whose import takes longer than most fits.
+
+def _categorical(rng: np.random.Generator, p: Any, size: tuple[int, ...]) -> Any:
+    return (p[..., :-1].cumsum(axis=-1) <= rng.random(size)[..., None]).sum(axis=-1)
+
+
+# PyTensor draws these in a Python loop, or through scipy.stats, which is slow to import.
 _DRAWS: dict[str, Kernel] = {
     "bernoulli": lambda rng, p, size: rng.random(size) < p,
+    "categorical": _categorical,
     "cauchy": lambda rng, loc, scale, size: loc + scale * rng.standard_cauchy(size),
     "halfnormal": lambda rng, loc, scale, size: loc + scale * np.abs(rng.standard_normal(size)),
     "negative_binomial": lambda rng, n, p, size: rng.negative_binomial(n, p, size),

@@ -1,16 +1,32 @@
-"""Kernels for ``Scan``: one pass over time, with the whole batch in each step."""
+"""Kernels for Ops with an inner graph. A batch of scans makes one pass over time."""
 
 from collections import deque
 from typing import Any
 
 import numpy as np
-from pytensor.graph import Apply, vectorize_graph
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Apply
 from pytensor.scan.op import Scan
 from pytensor.tensor.type import tensor
 
 from pymc_mgp.core.interpreter.batched import batch_shape, whole_batch
 from pymc_mgp.core.interpreter.kernels import Kernel, kernel, own_kernel
 from pymc_mgp.core.interpreter.program import Program
+from pymc_mgp.core.rewriting import batched
+
+
+def _inner_kernel(op: OpFromGraph | Scan) -> Kernel:
+    inner = op.fgraph.unfreeze()
+    return Program(inner.inputs, [], inner.outputs).bind([])
+
+
+def _unwrapped(run: Kernel, node: Apply) -> Kernel:
+    return run if len(node.outputs) > 1 else lambda *inputs: run(*inputs)[0]
+
+
+@kernel.register(OpFromGraph)
+def _op_from_graph(op: OpFromGraph, node: Apply) -> Kernel:
+    return _unwrapped(_inner_kernel(op), node)
 
 
 def _stepper(op: Scan, step: Kernel) -> Kernel:
@@ -43,9 +59,7 @@ def _stepper(op: Scan, step: Kernel) -> Kernel:
 def _scan(op: Scan, node: Apply) -> Kernel:
     if op.info.n_mit_mot:
         return own_kernel(node)
-    inner = op.fgraph.unfreeze()
-    run = _stepper(op, Program(inner.inputs, [], inner.outputs).bind([]))
-    return run if len(node.outputs) > 1 else lambda *inputs: run(*inputs)[0]
+    return _unwrapped(_stepper(op, _inner_kernel(op)), node)
 
 
 @whole_batch.register(Scan)
@@ -55,7 +69,7 @@ def _batch_of_scans(op: Scan, node: Apply) -> Kernel | None:
         return None
     inner = op.fgraph.unfreeze()
     inputs = [tensor(dtype=x.dtype, shape=(None,) * ndim + x.type.shape) for x in inner.inputs]
-    outputs = vectorize_graph(inner.outputs, dict(zip(inner.inputs, inputs)))
+    outputs = batched(inner.outputs, dict(zip(inner.inputs, inputs)))
     run = _stepper(op, Program(inputs, [], outputs).bind([]))
     timed = info.n_seqs + info.n_mit_sot + info.n_sit_sot
 
@@ -68,7 +82,6 @@ def _batch_of_scans(op: Scan, node: Apply) -> Kernel | None:
             *(length.flat[0] for length in rest[timed : timed + info.n_nit_sot]),
             *spread[timed + info.n_nit_sot :],
         )
-        results = [np.moveaxis(x, 0, ndim) for x in results]
-        return results if len(results) > 1 else results[0]
+        return [np.moveaxis(x, 0, ndim) for x in results]
 
-    return scan
+    return _unwrapped(scan, node)

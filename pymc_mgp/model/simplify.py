@@ -1,0 +1,66 @@
+"""Make log densities stable to differentiate, and cheap to evaluate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Apply, Variable, clone_replace
+from pytensor.tensor.math import All
+
+from pymc_mgp.core.rewriting import constant_value, made_by, rebuild
+
+
+def _holds_for_any_probability(condition: Variable) -> bool:
+    if not made_by(condition, ps.LE | ps.GE):
+        return False
+    low, high = condition.owner.inputs[:: 1 if made_by(condition, ps.LE) else -1]
+    inner = high if constant_value(low) == 0 else low if constant_value(high) == 1 else None
+    while inner is not None and inner.owner and isinstance(inner.owner.op, ViewOp):
+        inner = inner.owner.inputs[0]
+    return inner is not None and made_by(inner, ps.Sigmoid)
+
+
+def _minus_infinity_if_invalid(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    if isinstance(node.op, All) and not node.outputs[0].ndim:
+        return [pt.constant(True)] if _holds_for_any_probability(inputs[0]) else None
+    if not isinstance(node.op, CheckParameterValue):
+        return None
+    logp, *conditions = inputs
+    return [pt.switch(pt.all(conditions) if conditions[1:] else conditions[0], logp, -np.inf)]
+
+
+def _unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    return inputs[:1] if isinstance(node.op, CheckParameterValue) else None
+
+
+def _is_negative_of(a: Variable, b: Variable) -> bool:
+    return made_by(a, ps.Neg) and a.owner.inputs[0] is b
+
+
+def _signed(condition: Variable, yes: Variable, no: Variable) -> Variable | None:
+    """``f(±x)`` for a switch between ``f(x)`` and ``f(-x)``, as in a logistic likelihood."""
+    if _is_negative_of(yes, no):
+        return no * pt.switch(condition, -1.0, 1.0)
+    if _is_negative_of(no, yes):
+        return yes * pt.switch(condition, 1.0, -1.0)
+    if not (made_by(yes, ps.ScalarOp) and no.owner and yes.owner.op == no.owner.op):
+        return None
+    *shared, last = yes.owner.inputs
+    inner = shared == no.owner.inputs[:-1] and _signed(condition, last, no.owner.inputs[-1])
+    return yes.owner.op(*shared, inner) if isinstance(inner, Variable) else None
+
+
+def _one_branch(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    merged = _signed(*inputs) if made_by(node.outputs[0], ps.Switch) else None
+    return None if merged is None else [merged]
+
+
+def simplified(terms: Sequence[Variable], checked: bool) -> list[Variable]:
+    """With ``checked``, invalid parameters give minus infinity; without, they are not tested."""
+    terms = rebuild(terms, {}, _minus_infinity_if_invalid if checked else _unchecked)
+    # The rewrite works in place, and parts of these graphs are the user's.
+    return rebuild(rewrite_pregrad(clone_replace(terms)), {}, _one_branch)
