@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array, weighted_moments
+from pymc_mgp.core.arrays import Array, map_eigenvalues, weighted_moments
 from pymc_mgp.core.engine import Fitted, Parameters, State
 from pymc_mgp.engines.particles import pool_record, smoothed, widest_bandwidth
 from pymc_mgp.model.density import Density
@@ -22,15 +22,31 @@ class _Kernel:
 
     mean: Array
     root: Array
+    recolour: Array
 
     @classmethod
-    def of(cls, points: Array, weights: Array) -> "_Kernel":
+    def of(cls, points: Array, weights: Array, noise: Array | float = 0.0) -> "_Kernel":
+        """``noise`` is the part of the points' covariance that is known to be sampling error."""
         mean, covariance = weighted_moments(points, weights)
-        return cls(mean, np.linalg.cholesky(covariance))
+        root = np.linalg.cholesky(covariance)
+        whiten = np.linalg.inv(root)
+        wanted = whiten @ (covariance - noise) @ whiten.T
+        change = map_eigenvalues(wanted, lambda values: np.sqrt(np.clip(values, 0.25, 4)))
+        return cls(mean, root, root @ change @ whiten)
 
     def __call__(self, points: Array, bandwidth: float, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal(points.shape) @ self.root.T
-        return self.mean + smoothed(points - self.mean, bandwidth, noise)
+        return self.mean + smoothed(points - self.mean, bandwidth, noise) @ self.recolour.T
+
+
+def _dense_kernel(nested: NestedPool) -> _Kernel | None:
+    if nested.correction is None:
+        return None
+    normals, weights = nested.dense_normals, nested.pool.member_weights.T.ravel()
+    # Under weights that ignore them the normals' covariance is known, which exposes their error.
+    noise = (normals.T * nested.plain_weights) @ normals - np.eye(normals.shape[1])
+    alike = np.abs(nested.plain_weights - nested.pool.weights).sum() < 0.5
+    return _Kernel.of(np.vstack([normals, -normals]), weights, noise if alike else 0.0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,19 +77,19 @@ class NestedParticles(Fitted):
         proposal = nested.proposals[particle]
         stiff = proposal.points[:, partition.stiff]
         change = self.stiff_kernel(stiff, bandwidth, rng) - stiff
-        if self.dense_kernel is None:
+        if self.dense_kernel is None or nested.correction is None:
             normals = rng.standard_normal((paths, len(partition.dense)))
         else:
             signed = nested.dense_normals[particle] * (1 - 2 * member[:, None])
-            normals = self.dense_kernel(signed, _DENSE_BANDWIDTH, rng)
-        moves = proposal.move(partition, nested.correction.shape(normals)[0])
+            normals = nested.correction.shape(self.dense_kernel(signed, _DENSE_BANDWIDTH, rng))[0]
+        moves = proposal.move(partition, normals)
         return proposal, proposal.points + np.einsum(
             "ns,nsp->np", change, proposal.tangents
         ) + moves
 
     def init(self, paths: int, rng: np.random.Generator) -> State:
         proposal, base = self.pick(paths, self.bandwidth, rng)
-        partition, candidates = self.nested.partition, self.nested.correction.candidates
+        partition, candidates = self.nested.partition, self.nested.candidates
         return (draw_blocks(partition, proposal, base, candidates, rng),)
 
     def population(self, state: State) -> Parameters:
@@ -82,16 +98,13 @@ class NestedParticles(Fitted):
 
 def nested_particles(density: Density) -> NestedParticles:
     nested = weigh_particles(density)
-    partition, pool, normals = nested.partition, nested.pool, nested.dense_normals
-    gaussian = nested.correction.rule is None
+    partition, pool = nested.partition, nested.pool
     fitted = NestedParticles(
         observed=density.rows,
         record=pool_record(pool),
         nested=nested,
         stiff_kernel=_Kernel.of(pool.points[:, : len(partition.stiff)], pool.weights),
-        dense_kernel=None
-        if gaussian
-        else _Kernel.of(np.vstack([normals, -normals]), pool.member_weights.T.ravel()),
+        dense_kernel=_dense_kernel(nested),
         bandwidth=0.0,
     )
 

@@ -10,22 +10,26 @@ from pymc_mgp.engines.score_steps import ScoreSteps
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import Pool
 
-_PATHS = 4000
+_FEWEST_PATHS, _MOST_PATHS, _TRIAL_COST = 4000, 20_000, 600_000
 _SMALL_SLOPES = 0.05
 _LEVELS = [0.025, 0.5, 0.975]
-# The loop must match the weighted points to within these, in posterior standard deviations.
-_MEDIAN_ERROR, _TAIL_ERROR, _WIDTH_ERROR = 0.09, 0.3, 0.08
+# How far the loop may be from the weighted points, beyond the Monte Carlo error of the two: in
+# posterior standard deviations for the median and the tails, and as a ratio for the width.
+_ALLOWED = np.array([0.03, 0.13, 0.035])
+_STANDARD_ERRORS = np.array([1.25, 3.5, 1.0])
 
 
 def _trial(steps: ScoreSteps) -> tuple[ScoreSteps, Array]:
     """Rescale the steps so that their total covariance is the posterior's; also return draws."""
     identity = np.eye(len(steps.mean))
+    paths = _TRIAL_COST // (len(identity) * (len(steps.block_slots) + 4))
+    paths = int(np.clip(paths, _FEWEST_PATHS, _MOST_PATHS))
     blocks = Loop(replace(steps, readout=identity), None, "numpy").run(
-        _PATHS, np.random.default_rng(0)
+        paths, np.random.default_rng(0)
     )
     v = np.vstack([block.values for block in blocks]) - steps.mean
-    covariance = v.T @ v / _PATHS
-    noise = (np.mean(np.square(v).sum(axis=1) ** 2) - np.square(covariance).sum()) / _PATHS
+    covariance = v.T @ v / paths
+    noise = (np.mean(np.square(v).sum(axis=1) ** 2) - np.square(covariance).sum()) / paths
     # Correct only what stands out from the trial's own Monte Carlo error.
     excess = covariance - identity
     excess *= max(0, 1 - noise / np.square(excess).sum())
@@ -46,18 +50,16 @@ def verified(steps: ScoreSteps, density: Density, pool: Pool) -> ScoreSteps | No
     span = want[2] - want[0]
     varies = span > 1e-9 * np.abs(want[1])
     heights = density.value(pool.points[systematic_sample(pool.weights, 400)])
-    # Large blocks overshoot on a strongly curved model, so try damping them.
-    for damping in (1, 0.7):
+    # On a strongly curved model, large blocks react too much or too little.
+    for damping in (1, 0.7, 1.3):
         candidate, draws = _trial(replace(steps, reaction=np.array(damping * steps.reaction)))
         got = np.quantile(density.constrained(draws), _LEVELS, axis=0)
         low, middle, high = 3.92 * (got - want)[:, varies] / span[varies]
         # Right margins can hide a curved ridge, off which the density falls steeply.
         reached = np.maximum(density.value(draws[:400]), heights.min() - heights.std())
-        if (
-            np.abs(middle).max() < _MEDIAN_ERROR
-            and np.abs([low, high]).max() < _TAIL_ERROR
-            and np.abs(high - low).max() / 3.92 < _WIDTH_ERROR
-            and heights.mean() - reached.mean() < 0.3 * heights.std()
-        ):
+        errors = [np.abs(x).max() for x in (middle, [low, high], (high - low) / 3.92)]
+        luck = np.sqrt(2 * np.log(2 * len(middle)) * (1 / len(draws) + 0.5 / pool.effective))
+        on_ridge = heights.mean() - reached.mean() < 0.3 * heights.std()
+        if on_ridge and (errors < _ALLOWED + luck * _STANDARD_ERRORS).all():
             return candidate
     return None

@@ -1,6 +1,6 @@
 """The log posterior density at batches of points, in chunks that bound memory."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -101,19 +101,16 @@ class Density:
             return self._gradient(points, np.zeros(len(points)))[1]
         return self.value_and_gradient(points, np.zeros(self.rows))[1]
 
-    @cached_property
-    def constrained(self) -> Callable[[Array], Array]:
-        """Maps points to the elements of the inferred variables on their own scales."""
-        graphs = self.graphs
-        variables = [graphs.variables[slot.name] for slot in self.layout]
+    def constrained(self, points: Array, names: Sequence[str] = ()) -> Array:
+        """The elements of the named variables, or of all, on their own scales."""
+        graphs, names = self.graphs, tuple(names or self.layout.slots)
 
         def build() -> list[pt.TensorVariable]:
-            return [pt.concatenate([x.ravel() for x in graphs.restate(variables)])]
+            variables = graphs.restate([graphs.variables[name] for name in names])
+            return [pt.concatenate([x.ravel() for x in variables])]
 
-        evaluate = Chunked(
-            graphs.graph("constrained", build), self.data.values, [self.data.initial[None]]
-        )
-        return lambda points: evaluate(points)[0]
+        graph = graphs.graph(("constrained", *names), build)
+        return Chunked(graph, self.data.values, [points[:1]])(points)[0]
 
     def check_initial_point(self) -> None:
         for name, term in self.initial_terms.items():

@@ -17,12 +17,14 @@ from pymc_mgp.core.arrays import (
     systematic_sample,
     weighted_moments,
 )
+from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.quasirandom import to_normal, uniform_points
 
 DEGREES_OF_FREEDOM = 6
 _MOST_COMPONENTS = 5
 _FEWEST_EFFECTIVE = 250
 _LARGEST_PARETO_K = 0.7
+TAIL_ERROR_SOUGHT, TAIL_ERROR_ALLOWED = 0.13, 0.2
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Pool:
 
     points: Array
     member_weights: Array
+    log_proposal: Array
 
     @property
     def weights(self) -> Array:
@@ -91,10 +94,35 @@ class Pool:
         light = self.weights.max() < 0.002 or self.pareto_k < _LARGEST_PARETO_K
         return light and self.effective >= _FEWEST_EFFECTIVE
 
+    def tail_error(self, values: Array) -> Array:
+        """Standard error of each column's 95% interval ends, in posterior standard deviations."""
+        weights, errors = self.weights, []
+        for column in values.T:
+            order = np.argsort(column)
+            mass, squares = np.cumsum(weights[order]), np.cumsum(weights[order] ** 2)
+            levels = np.array([0.025, 0.975])
+            below = np.interp(levels, mass, squares)
+            noise = np.sqrt((1 - levels) ** 2 * below + levels**2 * (squares[-1] - below))
+            low, ends, high = (
+                np.interp(levels + k * noise, mass, column[order]) for k in (-2, 0, 2)
+            )
+            errors.append((high - low).max() / max(ends[1] - ends[0], 1e-300))
+        return np.array(errors)
+
     def culprit(self) -> np.integer:
         """The coordinate in which the heaviest points are most extreme."""
         low, middle, high = np.quantile(self.points, [0.25, 0.5, 0.75], axis=0)
         return (self.weights**2 @ np.abs(self.points - middle) / (high - low)).argmax()
+
+
+def uneven_weights(variable: str, pool: Pool) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        variable,
+        "has a posterior too irregular to be reached without MCMC: importance weights left "
+        f"{pool.effective:.0f} effective points of {len(pool.points)} (Pareto k = "
+        f"{pool.pareto_k:.2f}). Try tighter priors or fewer weakly identified parameters, "
+        "or use NUTS.",
+    )
 
 
 def _tempered(log_weights: Array, least: float) -> Array:
@@ -137,7 +165,7 @@ def _fit_mixture(points: Array, log_weights: Array) -> list[Component]:
         scores = np.array([np.log(c.share) + c.log_density(points) for c in components])
         membership = np.exp(scores - log_sum_exp(scores)) + 1e-12
     # The broad component keeps the weights bounded where the fit has missed something.
-    return [*components, Component(mean, 1.3 * root, 0.15)]
+    return [*components, Component(mean, 1.6 * root, 0.15)]
 
 
 def importance_sample(
@@ -147,9 +175,11 @@ def importance_sample(
     first: int,
     target: float,
     budget: float,
+    tail_error: Callable[[Pool], float] = lambda pool: 0.0,
 ) -> Pool:
     """Add rounds until the pool has ``target`` effective points, or ``budget`` points in all.
 
+    It goes on while ``tail_error`` is large, as for a heavy-tailed scale.
     ``log_density`` returns one column per member of each point, and is called once per round.
     """
     dimension = len(proposal[0].centre)
@@ -173,13 +203,14 @@ def importance_sample(
         values.append(log_density(new))
         log_weights = np.vstack(values) - mass[:, None]
         if np.isfinite(log_weights).any(axis=1).sum() < 2 * dimension + 2:
-            return Pool(points, np.eye(len(points), 1))
-        pool = Pool(points, normalised(log_weights))
-        if (pool.effective >= target and pool.reliable) or len(points) >= budget:
+            return Pool(points, np.eye(len(points), 1), mass)
+        pool = Pool(points, normalised(log_weights), mass)
+        wanted = max(target, pool.effective * (tail_error(pool) / TAIL_ERROR_SOUGHT) ** 2)
+        if (pool.effective >= wanted and pool.reliable) or len(points) >= budget:
             return pool
         proposal = _fit_mixture(points, log_sum_exp(log_weights, axis=1))
         # Small rounds while the proposal is still poor; afterwards, what the target needs.
-        missing = 1.1 * (target - pool.effective) * len(points) / pool.effective
+        missing = 1.1 * (wanted - pool.effective) * len(points) / pool.effective
         poor = pool.effective < 20 + 5 * dimension
         size = int(np.clip(missing, first / 2, max(first, len(points) * (0.3 if poor else 2))))
         size = int(min(size, max(budget - len(points), first / 4)))

@@ -17,7 +17,6 @@ from pymc_mgp.core.arrays import (
     symmetric,
     weighted_moments,
 )
-from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.quasirandom import balanced_normal_points
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import (
@@ -26,6 +25,7 @@ from pymc_mgp.model.importance import (
     importance_sample,
     pareto_k,
     student_points,
+    uneven_weights,
 )
 from pymc_mgp.model.mode import Peak, find_peaks
 
@@ -133,16 +133,6 @@ def _from_pool(density: Density, pool: Pool, fit: _Step, peak: Peak) -> Start:
         if step.misfit < ROUGHLY_GAUSSIAN:
             mean, root = step.mean, step.root
     return Start(mean, root, peak, fit.misfit, pool.pareto_k, pool)
-
-
-def uneven_weights(variable: str, pool: Pool) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        variable,
-        "has a posterior too irregular to be reached without MCMC: importance weights left "
-        f"{pool.effective:.0f} effective points of {len(pool.points)} (Pareto k = "
-        f"{pool.pareto_k:.2f}). Try tighter priors or fewer weakly identified parameters, "
-        "or use NUTS.",
-    )
 
 
 def find_start(density: Density) -> Start:

@@ -1,14 +1,18 @@
-"""List the joint support of the discrete parameters."""
+"""List the joint support of the discrete parameters, and propose values from it."""
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.arrays import Array, chunks, normalised
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.model.density import Density
+from pymc_mgp.model.nested.conditional import fit_conditionals
+from pymc_mgp.model.nested.search import Anchor
 
 MOST_COMBINATIONS = 20_000
 # An unbounded support is cut where the prior falls this far below its peak, on the log scale.
 _NEGLIGIBLE = 40.0
+_NUMBERS_PER_CHUNK = 40_000
+_LOGISTIC_SCALE = 0.6
 
 
 def _too_many(name: str) -> UnsupportedModelError:
@@ -58,3 +62,31 @@ def combinations(density: Density) -> tuple[Array, Array]:
         beside = np.roll(dropped, 1, axis=1) | np.roll(dropped, -1, axis=1)
         found, at_cut = grid[kept.ravel()], (at_cut[:, None] | beside)[kept]
     return found, at_cut
+
+
+class Index:
+    """Stands for the discrete parameters by one logistic coordinate, cut into a piece for each."""
+
+    def __init__(self, anchor: Anchor, values: Array) -> None:
+        partition, self.values = anchor.partition, values
+        self._anchor, self.log_marginal = anchor, np.empty(len(values))
+        for chunk in chunks(len(values), max(1, _NUMBERS_PER_CHUNK // partition.width)):
+            starts = np.repeat(anchor.fit.points, len(values[chunk]), axis=0)
+            starts[:, partition.discrete] = values[chunk]
+            self.log_marginal[chunk] = fit_conditionals(
+                partition, starts, anchor.fit.scale, 0.1
+            ).log_marginal
+        # Laplace's approximation can be poor where the data are few, so hedge.
+        sharp, broad = (normalised(power * self.log_marginal) for power in (1, 0.3))
+        self._chance = 0.8 * sharp + 0.2 * broad
+
+    def best(self) -> Array:
+        point = self._anchor.fit.points[0].copy()
+        point[self._anchor.partition.discrete] = self.values[self._chance.argmax()]
+        return point
+
+    def __call__(self, coordinate: Array) -> tuple[Array, Array]:
+        """The piece that each value falls in, and the log density of the value within it."""
+        level = 1 / (1 + np.exp(-coordinate / _LOGISTIC_SCALE))
+        piece = np.minimum(np.searchsorted(np.cumsum(self._chance), level), len(self.values) - 1)
+        return piece, np.log(level * (1 - level) / np.maximum(self._chance[piece], 1e-300))

@@ -80,13 +80,19 @@ def integrate_blocks(
 
 def weight_variation(partition: Partition, proposal: Proposal, rng: np.random.Generator) -> Array:
     """Each block's coefficient of variation of its weights, averaged over the given particles."""
-    repeats = max(16, 96 // len(proposal.points))
-    many = proposal[np.tile(np.arange(len(proposal.points)), repeats)]
+    count, size = len(proposal.points), partition.blocks.shape[1]
+    repeats = max(12, 96 // count)
+    many = proposal[np.tile(np.arange(count), repeats)]
+    # Wider normals reach the tails, where proposals fail; `share` undoes the widening.
+    widening = 1 + 1.5 / size
     normal = rng.standard_normal(many.block_skewness.shape)
-    log_weights = block_weights(partition, many, many.points, normal)[1]
-    log_weights = log_weights.reshape(repeats, len(proposal.points), len(partition.blocks))
-    weights = np.exp(log_weights - log_weights.max(axis=0))
-    return np.nan_to_num(weights.std(axis=0) / weights.mean(axis=0), nan=np.inf).mean(axis=0)
+    log_weights = block_weights(partition, many, many.points, np.sqrt(widening) * normal)[1]
+    share = np.exp((1 - widening) / 2 * np.square(normal).sum(axis=2)).reshape(repeats, count, -1)
+    share /= share.sum(axis=0)
+    weights = np.exp(log_weights.reshape(share.shape) - log_weights.reshape(share.shape).max(0))
+    relative = weights / (share * weights).sum(axis=0)
+    variance = (share * np.square(relative - 1)).sum(axis=0)
+    return np.sqrt(np.nan_to_num(variance, nan=np.inf).mean(axis=0))
 
 
 def draw_blocks(

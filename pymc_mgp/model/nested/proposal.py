@@ -44,10 +44,15 @@ def _either_side(
     return np.nan_to_num(parts[0], posinf=0, neginf=0), np.nan_to_num(parts[1], posinf=0, neginf=0)
 
 
-def propose(partition: Partition, fit: Conditional, gaussian: bool) -> Proposal:
-    """With ``gaussian``, the conditional posteriors are known to need no correction."""
+def propose(
+    partition: Partition, fit: Conditional, gaussian: bool, slopes: Array | None = None
+) -> Proposal:
+    """With ``gaussian`` the fit needs no correction. ``slopes`` are tangents to use as they are."""
     arrays = {each.name: getattr(fit, each.name) for each in fields(Conditional)}
-    blocks, gradients = partition.blocks, partition.value_and_gradient(fit.points)[1]
+    blocks = partition.blocks
+    if slopes is None or not gaussian:
+        gradients = partition.value_and_gradient(fit.points)[1]
+    slopes = tangents(partition, fit, gradients) if slopes is None else slopes
     skewness = np.zeros((len(fit.points), *blocks.shape))
     if not gaussian:
         pull, widths = gradients.copy(), np.ones_like(skewness)
@@ -58,14 +63,15 @@ def propose(partition: Partition, fit: Conditional, gaussian: bool) -> Proposal:
             # Summed over many skewed groups, this pull moves the shared coefficients a long way.
             pull += even
             third = np.clip(2 * (even[:, blocks] * axis).sum(axis=2), -_MOST_BEND, _MOST_BEND)
-            variance = 1 + 5 / 6 * third**2 + 3 * (1 + (odd[:, blocks] * axis).sum(axis=2))
-            skewness[..., column], widths[..., column] = third, np.sqrt(np.clip(variance, 0.9, 2))
+            # The slope over ±1 standard deviation also makes up for a slightly stale Hessian.
+            variance = (1 + third**2 / 2) / np.abs((odd[:, blocks] * axis).sum(axis=2))
+            skewness[..., column], widths[..., column] = third, np.sqrt(np.clip(variance, 0.5, 2))
         dense, of_blocks = fit.whitened(partition, pull)
         shift = fit.move(partition, dense, np.clip(of_blocks, -_MOST_BEND, _MOST_BEND))
         arrays["points"] = fit.points + shift
         arrays["block_root"] = fit.block_root * widths[:, :, None]
         arrays["log_volume"] = fit.log_volume + np.log(widths).sum(axis=(1, 2))
-    return Proposal(**arrays, tangents=tangents(partition, fit, gradients), block_skewness=skewness)
+    return Proposal(**arrays, tangents=slopes, block_skewness=skewness)
 
 
 @dataclass(frozen=True)
