@@ -61,7 +61,7 @@ class MartingalePosterior(BlockedStep):
         self._engine, self._horizon, self._initvals = engine, horizon, initvals
         self._job = Job(read_model(model, backend, initvals), engine, horizon)
         statistics = self._job.statistics
-        self.stats_dtypes_shapes = {name: (x.dtype, []) for name, x in statistics.items()}
+        self.stats_dtypes_shapes = {name: (x.dtype, ()) for name, x in statistics.items()}
         self.stats_dtypes = [{name: x.dtype for name, x in statistics.items()}]
         self.rng = np.random.default_rng()
 

@@ -42,7 +42,8 @@ class Chunked:
         return [output[:count] for output in self._function(*inputs, rng=rng)]
 
     def __call__(self, *inputs: Array, rng: np.random.Generator | None = None) -> list[Array]:
-        total, results = len(inputs[0]), []
+        total = len(inputs[0])
+        results: list[Array] = []
         for chunk in chunks(total, self._size):
             outputs = self._evaluate([x[chunk] for x in inputs], rng)
             if not results:

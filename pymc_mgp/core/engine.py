@@ -31,11 +31,8 @@ class WeightedRows:
     weights: Array
 
 
-type Population = Parameters | WeightedRows
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Fitted(ABC):
+class Fitted[Population](ABC):
     """An engine that has seen the data.
 
     :meth:`draw`, :meth:`update` and :meth:`limit` build PyTensor graphs for a whole batch of

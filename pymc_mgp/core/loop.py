@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from pymc_mgp.core.arrays import Array, chunks
 from pymc_mgp.core.backends import Backend, Function, Graph
-from pymc_mgp.core.engine import Fitted, Population, State
+from pymc_mgp.core.engine import Fitted, State
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
@@ -24,10 +24,10 @@ def _symbolic(value: Array) -> pt.TensorVariable:
     return pt.tensor(dtype=str(value.dtype), shape=(None,) * value.ndim)
 
 
-class Loop:
+class Loop[Population]:
     """Runs one fitted engine for ``horizon`` future rows, or to its limit if that is None."""
 
-    def __init__(self, fitted: Fitted, horizon: int | None, backend: Backend) -> None:
+    def __init__(self, fitted: Fitted[Population], horizon: int | None, backend: Backend) -> None:
         self._fitted = fitted
         first = fitted.observed + 1
         self._indices = range(first, first + horizon) if horizon else range(fitted.limit_stages)

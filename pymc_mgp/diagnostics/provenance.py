@@ -22,7 +22,7 @@ def provenance(idata: xr.DataTree) -> pd.DataFrame:
         ``"bootstrap"``; under :class:`Robust`, ``"model"`` means that it acted as
         :class:`Parametric`.
     """
-    stats = idata["sample_stats"] if "sample_stats" in idata else {}
+    stats = idata.children.get("sample_stats", xr.DataTree()).to_dataset()
     if "format_version" not in stats:
         raise ValueError("This result has no `sample_stats` from pymc_mgp.")
 

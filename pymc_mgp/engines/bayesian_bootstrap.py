@@ -23,7 +23,7 @@ _LARGEST_PRIOR_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Urn(Fitted):
+class Urn(Fitted[Parameters]):
     """The state counts the copies of each unit."""
 
     units: Units
@@ -78,7 +78,8 @@ class BayesianBootstrap(Engine):
         density.check_initial_point()
         require_rows(density, "the Bayesian bootstrap")
         units = read_units(density, self.clusters, self.weights)
-        density = Density(data, np.ones(density.rows) if units.weights is None else units.weights)
+        weights = np.ones(density.rows) if units.weights is None else units.weights
+        density = Density(data, weights)
         [peak, *_], size = find_peaks(density), density.layout.size
         _refuse_uninformed(density, peak, measure_influence(density, peak))
         record = Record(
@@ -92,7 +93,7 @@ class BayesianBootstrap(Engine):
             observed=units.count,
             record=record,
             units=units,
-            functional=ModelFit(density, peak, total=np.sum(density.weights)),
+            functional=ModelFit(density, peak, total=weights.sum()),
             numbers_per_path=density.rows + size**2,
         )
 

@@ -50,7 +50,7 @@ def _dense_kernel(nested: NestedPool) -> _Kernel | None:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class NestedParticles(Fitted):
+class NestedParticles(Fitted[Parameters]):
     """Each path picks a particle by weight, then draws the rest from that particle's state."""
 
     nested: NestedPool

@@ -12,11 +12,11 @@ from pymc_mgp.model.importance import Pool
 
 _FEWEST_PATHS, _MOST_PATHS, _TRIAL_COST = 4000, 20_000, 600_000
 _SMALL_SLOPES = 0.05
-_LEVELS = [0.025, 0.5, 0.975]
+_LEVELS = [0.025, 0.25, 0.5, 0.75, 0.975]
 # How far the loop may be from the weighted points, beyond the Monte Carlo error of the two: in
-# posterior standard deviations for the median and the tails, and as a ratio for the width.
-_ALLOWED = np.array([0.03, 0.13, 0.035])
-_STANDARD_ERRORS = np.array([1.25, 3.5, 1.0])
+# posterior standard deviations for the median, quartiles and tails, and as a ratio for the width.
+_ALLOWED = np.array([0.03, 0.06, 0.13, 0.035])
+_STANDARD_ERRORS = np.array([1.25, 1.4, 3.5, 1.0])
 
 
 def _trial(steps: ScoreSteps) -> tuple[ScoreSteps, Array]:
@@ -47,17 +47,22 @@ def verified(steps: ScoreSteps, density: Density, pool: Pool) -> ScoreSteps | No
     """Calibrated steps whose limit agrees with the weighted points, if there are any."""
     kept = pool.weights > 1e-12
     want = weighted_quantiles(density.constrained(pool.points[kept]), pool.weights[kept], _LEVELS)
-    span = want[2] - want[0]
-    varies = span > 1e-9 * np.abs(want[1])
+    span = want[-1] - want[0]
+    varies = span > 1e-9 * np.abs(want[2])
     heights = density.value(pool.points[systematic_sample(pool.weights, 400)])
     # On a strongly curved model, large blocks react too much or too little.
     for damping in (1, 0.7, 1.3):
-        candidate, draws = _trial(replace(steps, reaction=np.array(damping * steps.reaction)))
+        try:
+            candidate, draws = _trial(replace(steps, reaction=np.array(damping * steps.reaction)))
+        except (ValueError, AssertionError):  # a path went where no row can be simulated
+            continue
         got = np.quantile(density.constrained(draws), _LEVELS, axis=0)
-        low, middle, high = 3.92 * (got - want)[:, varies] / span[varies]
+        low, lower, middle, upper, high = 3.92 * (got - want)[:, varies] / span[varies]
         # Right margins can hide a curved ridge, off which the density falls steeply.
         reached = np.maximum(density.value(draws[:400]), heights.min() - heights.std())
-        errors = [np.abs(x).max() for x in (middle, [low, high], (high - low) / 3.92)]
+        errors = [
+            np.abs(x).max() for x in (middle, [lower, upper], [low, high], (high - low) / 3.92)
+        ]
         luck = np.sqrt(2 * np.log(2 * len(middle)) * (1 / len(draws) + 0.5 / pool.effective))
         on_ridge = heights.mean() - reached.mean() < 0.3 * heights.std()
         if on_ridge and (errors < _ALLOWED + luck * _STANDARD_ERRORS).all():

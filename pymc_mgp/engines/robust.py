@@ -83,8 +83,11 @@ def _blend(influence: Influence, information: Information, root: Array) -> tuple
 
     widened = ratios ** trust(np.log(ratios), noise)
     # A direction that few rows or events inform has small scores by luck, so ask the model.
-    belief = trust(1 - ratios, np.maximum(noise, information.noise(root @ directions)))
-    belief *= rows / (rows + _ROWS_TO_NARROW * size)
+    expected, variance = information.squared_scores(root @ directions)
+    noise = np.maximum(noise, variance / np.clip(expected, 1e-6, 1) ** 2)
+    informative = np.minimum(rows / size, 3 / noise)
+    gap = np.minimum(1 - ratios, expected)
+    belief = trust(gap, noise) * informative / (informative + _ROWS_TO_NARROW)
     return np.where(ratios > 1, widened, np.maximum(ratios**belief, 1 - belief)), directions
 
 

@@ -48,5 +48,5 @@ def choose_route(density: Density, horizon: int | None) -> Route:
     steps = score_steps(density, start, information, horizon)
     if start.pool is None or horizon is not None:
         return Route(calibrated(steps), start, information)
-    fitted = verified(steps, density, start.pool) or particles(density, start, start.pool)
-    return Route(fitted, start, information)
+    fitted = None if start.near_edge else verified(steps, density, start.pool)
+    return Route(fitted or particles(density, start, start.pool), start, information)

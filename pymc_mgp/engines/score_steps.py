@@ -24,7 +24,7 @@ _ROWS_PER_BLOCK = 16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class AroundMean(Fitted):
+class AroundMean(Fitted[Parameters]):
     """A fit whose paths carry standardised deviations from the posterior mean."""
 
     mean: Array
@@ -53,7 +53,7 @@ class GaussianLimit(AroundMean):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScoreSteps(AroundMean):
-    """Works in the coordinates of :class:`Information`; time is in multiples of the observed rows."""
+    """Works in the coordinates of :class:`Information`. Time is in multiples of the sample."""
 
     rows: RowGraphs
     axes: Array
@@ -79,8 +79,8 @@ class ScoreSteps(AroundMean):
     def graphs(self) -> dict[Any, Any]:
         return self.rows.cache
 
-    def _simulate(self, v: TensorVariable, rows_per_path: Any, rng: Any) -> tuple[Any, ...]:
-        chance = rng().uniform(size=(v.shape[0], rows_per_path))[1]
+    def _simulate(self, v: TensorVariable, slots: Any, rng: Any) -> tuple[Any, ...]:
+        chance = rng().uniform(size=(v.shape[0], slots.shape[0]))[1]
         rows = self.table[(chance * self.table.shape[0]).astype("int64")]
         points = self.mean + v @ self.axes.T
         return points, rows, self.rows.simulate(points, rows)
@@ -107,7 +107,7 @@ class ScoreSteps(AroundMean):
         return rescale
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> Any:
-        return self._simulate(state[0], 1, rng)
+        return self._simulate(state[0], self.block_slots[:1], rng)
 
     def update(self, state: State, row: Any, i: TensorVariable) -> State:
         [v] = state
@@ -119,7 +119,7 @@ class ScoreSteps(AroundMean):
         [v], rows = state, self.block_slots.shape[0]
         before, loading = self.remaining[stage], self.row_loading[stage]
         rescale = self._rescaler(v, before)
-        score = self._score(self._simulate(v, rows, rng)) * pt.sqrt(self.count / rows)
+        score = self._score(self._simulate(v, self.block_slots, rng)) * pt.sqrt(self.count / rows)
         tail = pt.sqrt(1 - loading**2 * self.share) * rng().normal(size=tuple(v.shape))[1]
         noise = loading * rescale(score, -0.5) + tail
         return (

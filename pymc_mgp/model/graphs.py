@@ -104,8 +104,7 @@ class ModelGraphs:
                     symbol = self._lifted[id(root.data)] = root.type()
                     self.constants[symbol] = root.data
                 replace[root] = self._lifted[id(root.data)]
-        outputs, replace = plain(outputs, replace)
-        return rebuild(outputs, replace, in_double_precision)
+        return rebuild(*plain(outputs, replace), in_double_precision)
 
     def restate(self, outputs: Sequence[Variable]) -> list[TensorVariable]:
         """Restate expressions of the model's random variables as ones of its parameters."""

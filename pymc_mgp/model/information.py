@@ -45,9 +45,10 @@ class Information:
     multiplicity: Array
     """How many observed rows each simulated one stands for."""
 
-    def noise(self, directions: Array) -> Array:
-        """Variance, under the model, of the rows' summed squared scores along each column."""
-        return self.multiplicity @ np.square(np.square(self.scores @ directions))
+    def squared_scores(self, directions: Array) -> tuple[Array, Array]:
+        """Mean and variance, under the model, of the rows' summed squared scores on each column."""
+        squares = np.square(self.scores @ directions)
+        return self.multiplicity @ squares, self.multiplicity @ np.square(squares)
 
 
 def row_graphs(density: Density) -> RowGraphs:
@@ -152,7 +153,7 @@ class _Simulation:
 
 
 def measure_information(density: Density, start: Start) -> Information:
-    """Raise ``CannotSimulateError`` unless simulated scores behave as the density says they must."""
+    """Raise ``CannotSimulateError`` unless simulated scores behave as the density says."""
     simulation, size = _Simulation(density, start), len(start.mean)
     multiplicity = simulation.multiplicity
     [logp], [scores] = simulation.score(start.mean[None], len(multiplicity))

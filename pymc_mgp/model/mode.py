@@ -1,8 +1,10 @@
 """Find the posterior's mode, and search for others."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 
 from pymc_mgp.core.arrays import Array, symmetric
 from pymc_mgp.core.errors import UnsupportedModelError
@@ -68,17 +70,15 @@ def climb_to_peak(density: Density, start: Array, root: Array | None = None) -> 
     """Alternate between measuring the curvature and climbing, until neither changes much."""
     point, layout = start, density.layout
     root = np.diag(1e-4 * (1 + np.abs(start))) if root is None else root
-    value, trouble = density.value(point[None])[0], np.ones(len(start))
+    value = density.value(point[None])[0]
     stalls = 0
     for _ in range(_ROUNDS):
         bend = _local_curvature(density, point, root, smoothed=stalls > 2)
         if bend is None:
             raise _at_an_edge(layout, density.gradient(point + 1e-5 * root.T))
-        values, vectors = np.linalg.eigh(bend)
+        values = np.linalg.eigvalsh(bend)
         # In these units a settled curvature is the identity.
-        worst = vectors[:, np.argmax(np.abs(np.log(np.maximum(values, 1e-300))))]
-        trouble = root @ worst / np.linalg.norm(root, axis=1)
-        settled, saddle = 0.3 < values[0] and values[-1] < 3, values[0] < 0
+        settled, saddle = values[0] > 0.3 and values[-1] < 3, values[0] < 0
         root = root @ inverse_root(bend)
         if not np.isfinite(root).all() or np.abs(root).max() > 1e100:
             break
@@ -91,7 +91,8 @@ def climb_to_peak(density: Density, start: Array, root: Array | None = None) -> 
         if settled and gain < 0.02:
             return Peak(point, value, root)
         stalls += gain < 0.02
-    raise no_mode(layout.owner(np.nan_to_num(np.abs(trouble)).argmax()))
+    spread = np.nan_to_num(np.abs(root), nan=np.inf).max(axis=1)
+    raise no_mode(layout.owner((spread / (1 + np.abs(start))).argmax()))
 
 
 def no_mode(variable: str) -> UnsupportedModelError:
@@ -103,29 +104,51 @@ def no_mode(variable: str) -> UnsupportedModelError:
     )
 
 
+def check_tails(
+    density: Density, log_density: Callable[[Array], Array], peak: Peak, coordinates: Array
+) -> None:
+    """Refuse a posterior that levels off beyond its mode, along a variable with a flat prior."""
+    layout, variables = density.layout, density.graphs.variables
+    flat = [x.name for x in layout if isinstance(variables[x.name].owner.op, FlatRV | HalfFlatRV)]
+    axes = np.flatnonzero(np.isin(coordinates, layout.coordinates(flat)))
+    if len(axes):
+        moves = np.diag(np.maximum(6, 8 * np.linalg.norm(peak.root, axis=1)))[axes]
+        moves = np.vstack([moves, -moves])
+        far, farther = np.split(log_density(peak.point + np.vstack([moves, 1.4 * moves])), 2)
+        levels_off = (far > peak.value - 15) & (farther > far - 0.3)
+        # A plateau ends where its exponential overflows, and that can pass for a wide mode.
+        overflows = np.isinf(farther) & (np.abs(moves).max(axis=1) > 100)
+        for index in np.flatnonzero(levels_off | overflows):
+            raise no_mode(layout.owner(coordinates[axes[index % len(axes)]]))
+
+
 def _at_an_edge(layout: Layout, gradients: Array) -> UnsupportedModelError:
     return UnsupportedModelError(
         layout.owner((~np.isfinite(gradients)).sum(axis=0).argmax()),
         "has its highest density where the gradient is not finite, such as at the edge of a "
-        "support that depends on it. Bound its prior so that the edge is a constraint, or use NUTS.",
+        "support that depends on it. Make that edge a bound of its prior, or use NUTS.",
     )
 
 
-def scattered_starts(layout: Layout, initial: Array, peak: Peak, count: int) -> Array:
+def _scattered_starts(density: Density, peak: Peak, count: int) -> Array:
     """The mode's images under common symmetries, then points spread widely around the start."""
-    mode = peak.point
+    mode, layout, initial = peak.point, density.layout, density.data.initial
     relabelled = np.concatenate([np.roll(mode[slot.span], 1) for slot in layout])
     images = [-mode, 2 * initial - mode, relabelled]
     for slot in list(layout)[: count // 2]:
         images.append(mode.copy())
         images[-1][slot.span] *= -1
     width = np.maximum(np.abs(mode - initial), 5 * np.linalg.norm(peak.root, axis=1))
-    return np.vstack([*images, initial + width * normal_points(count, len(mode), stream=count)])
+    scan = int(np.clip(_SEARCH_COST // density.cost, count, 32 * count))
+    spread = initial + np.maximum(width, 1) * normal_points(scan, len(mode), stream=count)
+    # Half are the highest of many points, which finds narrow peaks; half go wherever they fall.
+    highest = np.argsort(-density.value(spread))[: count // 2]
+    return np.vstack([*images, spread[np.union1d(highest, np.arange(count // 2))]])
 
 
 def _search(density: Density, peak: Peak, count: int) -> tuple[list[Peak], Array]:
     """The distinct peaks reached from scattered starts, and the points where the climbs ended."""
-    starts = scattered_starts(density.layout, density.data.initial, peak, count)
+    starts = _scattered_starts(density, peak, count)
     whiten = np.linalg.inv(peak.root).T
 
     def at_home(points: Array) -> Array:
@@ -180,7 +203,7 @@ def find_peaks(density: Density) -> list[Peak]:
         peaks, ends = _search(density, max(peaks, key=lambda each: each.log_mass), 6 * count)
     main = max(peaks, key=lambda each: each.log_mass)
     # Among many modes, one that is hardly ever found suggests better ones that never were.
-    rugged = len(peaks) > _MANY_PEAKS and (main.distance(ends) < main.radius).sum() < 3
+    rugged = len(peaks) > _MANY_PEAKS and (main.distance(ends) < main.radius).mean() < 0.2
 
     joined = [main]
     for other in peaks:

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
 from pytensor.compile import SharedVariable
-from pytensor.graph import graph_inputs, rewrite_graph
+from pytensor.graph import Constant, graph_inputs, rewrite_graph
 from pytensor.tensor.random.type import RandomType
 
 from pymc_mgp.core.arrays import Array
@@ -120,5 +120,5 @@ def read_model(model: pm.Model, backend: Backend, initvals: Mapping[Any, Any] | 
     graphs, roles = known.graphs[shapes]
     by_name = {rv.name: value.ravel() for rv, value in zip(model.free_RVs, initial)}
     flat = np.concatenate([by_name[slot.name] for slot in graphs.layout], dtype=float)
-    named = {x.name: shared[x] if x in shared else x.data for x in model.data_vars}
+    named = {x.name: x.data if isinstance(x, Constant) else shared[x] for x in model.data_vars}
     return ModelData(graphs, roles, shared, named, flat, backend)

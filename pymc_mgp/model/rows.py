@@ -117,7 +117,9 @@ class RowGraphs:
     def scorer(self) -> Graph:
         if "scorer" not in self.cache:
             inputs = [self._points, self._rows, *self._responses]
-            self.cache["scorer"] = Graph(inputs, self.score(*inputs[:2], self._responses))
+            self.cache["scorer"] = Graph(
+                inputs, self.score(self._points, self._rows, self._responses)
+            )
         return self.cache["scorer"]
 
     def use_differences(self) -> None:

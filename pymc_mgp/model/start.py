@@ -4,7 +4,7 @@ A martingale stays centred on its start, so the mode would not do. Near a Gaussi
 identities give the moments from a few gradients; farther from one, importance sampling does.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,13 @@ from pymc_mgp.model.importance import (
     student_points,
     uneven_weights,
 )
-from pymc_mgp.model.mode import Peak, find_peaks
+from pymc_mgp.model.mode import Peak, check_tails, find_peaks
 
 # Limits on the misfit: the largest variance, in any direction, of the difference between the
 # whitened gradient and a Gaussian's. A skewness of s gives a misfit of about s² / 2.
 GAUSSIAN, NEARLY_GAUSSIAN, ROUGHLY_GAUSSIAN = 0.02, 0.12, 0.3
 
+_REACH = 5.5
 _POOL_TARGET = 4000
 _POOL_COST = 6e8
 
@@ -48,6 +49,8 @@ class Start:
     pareto_k: float = np.nan
     pool: Pool | None = None
     """The weighted points behind the moments, if the posterior was far enough from Gaussian."""
+    near_edge: bool = False
+    """Whether the support ends within reach of a Gaussian's draws."""
 
 
 class _Step(NamedTuple):
@@ -135,10 +138,17 @@ def _from_pool(density: Density, pool: Pool, fit: _Step, peak: Peak) -> Start:
     return Start(mean, root, peak, fit.misfit, pool.pareto_k, pool)
 
 
+def _near_edge(density: Density, fit: _Step) -> bool:
+    moves = fit.root @ fit.root.T / np.linalg.norm(fit.root, axis=1, keepdims=True)
+    return bool(np.isinf(density.value(fit.mean + _REACH * np.vstack([moves, -moves]))).any())
+
+
 def find_start(density: Density) -> Start:
     peak, *others = peaks = find_peaks(density)
     fit = _gaussian_fit(density, peak)
-    if not others:
+    check_tails(density, density.value, peak, np.arange(len(peak.point)))
+    near_edge = _near_edge(density, fit)
+    if not (others or near_edge):
         if fit.misfit < GAUSSIAN:
             return Start(fit.mean, fit.root, peak, fit.misfit)
         if fit.misfit < NEARLY_GAUSSIAN and (start := _reweighted(density, fit, peak)):
@@ -148,8 +158,8 @@ def find_start(density: Density) -> Start:
     around_peaks = [Component(each.point, each.root) for each in peaks]
     pool = draw_pool(density, [Component(fit.mean, fit.root)] if rough else around_peaks)
     if pool.reliable:
-        return _from_pool(density, pool, fit, peak)
+        return replace(_from_pool(density, pool, fit, peak), near_edge=near_edge)
     # Joint weights degenerate with many parameters, even when every direction is near Gaussian.
-    if rough and density.layout.size > 30:
+    if rough and not near_edge and density.layout.size > 30:
         return Start(fit.mean, fit.root, peak, fit.misfit)
     raise uneven_weights(density.layout.owner(pool.culprit()), pool)

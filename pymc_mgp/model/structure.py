@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import pymc as pm
 import pytensor.scalar as ps
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.transforms import ChainedTransform, Ordered, ZeroSumTransform
 from pytensor.graph import Apply, Variable, ancestors
 from pytensor.graph.traversal import toposort
@@ -47,8 +49,7 @@ def predictive_variables(model: pm.Model) -> list[Variable]:
         for rv in model.free_RVs
         if rv not in informed
         and isinstance(rv.owner.op, RandomVariable)
-        and not type(rv.owner.op).__name__.startswith(("Flat", "HalfFlat"))
-        and not hasattr(rv.owner.op, "_random_fn")
+        and not isinstance(rv.owner.op, FlatRV | HalfFlatRV | CustomDistRV)
         and not isinstance(
             model.rvs_to_transforms[rv], Ordered | ChainedTransform | ZeroSumTransform
         )

@@ -41,7 +41,7 @@ def _stepper(op: Scan, step: Kernel) -> Kernel:
             [next(remaining) for _ in range(count)] for count in counts
         )
         histories = [deque(x[: -min(lags)], len(x)) for x, lags in zip(buffers, taps)]
-        histories += [deque([], int(length)) for length in lengths]
+        histories += [deque(maxlen=int(length)) for length in lengths]
         for time in range(int(steps)):
             past = [history[lag] for history, lags in zip(histories, taps) for lag in lags]
             results = step(*(x[time] for x in sequences), *past, *carried, *fixed)

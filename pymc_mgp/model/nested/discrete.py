@@ -1,6 +1,9 @@
 """List the joint support of the discrete parameters, and propose values from it."""
 
+from functools import partial
+
 import numpy as np
+from pytensor.tensor import TensorVariable
 
 from pymc_mgp.core.arrays import Array, chunks, normalised
 from pymc_mgp.core.errors import UnsupportedModelError
@@ -24,6 +27,10 @@ def _too_many(name: str) -> UnsupportedModelError:
     )
 
 
+def _flat(term: TensorVariable) -> list[TensorVariable]:
+    return [term.ravel()]
+
+
 def combinations(density: Density) -> tuple[Array, Array]:
     """Every combination of values that the prior allows, and for each whether it lies at a cut."""
     graphs, initial, layout = density.graphs, density.data.initial, density.layout
@@ -39,9 +46,8 @@ def combinations(density: Density) -> tuple[Array, Array]:
                 "is discrete with a joint prior, whose support cannot be listed. Sum it out of the "
                 "model, or use pm.sample's own step methods.",
             )
-        term = graphs.terms[slot.name]
         prior = density.evaluator(
-            graphs.graph(("prior", slot.name), lambda term=term: [term.ravel()])
+            graphs.graph(("prior", slot.name), partial(_flat, graphs.terms[slot.name]))
         )
         # The support may depend on earlier values, so widen a window until both ends are empty.
         for reach in 4 ** np.arange(1, 9):

@@ -20,7 +20,7 @@ _LARGEST_PRODUCT_RULE = 3
 
 @dataclass(frozen=True)
 class Rule:
-    """Integrates against a standard normal: Gauss-Hermite of this order, or this many random pairs."""
+    """Integrates against a normal: by Gauss-Hermite of this order, or this many random pairs."""
 
     order: int
     dimension: int
@@ -99,7 +99,7 @@ def draw_blocks(
     partition: Partition, proposal: Proposal, base: Array, candidates: int, rng: np.random.Generator
 ) -> Array:
     """For each block, pick one of several candidates in proportion to its weight."""
-    shape = proposal.block_skewness.shape
+    shape = tuple(map(int, proposal.block_skewness.shape))
     if candidates == 1:
         return proposal.with_blocks(partition, base, rng.standard_normal(shape))[0]
     chosen, best = np.full(shape, np.nan), np.full(shape[:2], -np.inf)

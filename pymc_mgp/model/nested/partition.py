@@ -120,7 +120,7 @@ def _saving(grouping: _Grouping) -> float:
     """Gradient evaluations that these blocks save on each Hessian."""
     sizes = np.bincount(grouping.group_of_coordinate)
     usable = sizes.max() <= _LARGEST_BLOCK and len(sizes) >= _FEWEST_BLOCKS
-    return sizes.sum() - sizes.max() if usable else 0
+    return int(sizes.sum() - sizes.max()) if usable else 0
 
 
 def find_partition(density: Density, stiff_names: tuple[str, ...]) -> Partition:

@@ -85,7 +85,7 @@ def climb_marginal(anchor: Anchor, home: Peak | None = None) -> tuple[Anchor, Pe
         slope = np.linalg.solve(axes, root).T @ slope
         step, here = root @ slope, anchor.fit.log_marginal[0]
         # The stencil should span about half a standard deviation.
-        settled = 0.01 < values[0] and values[-1] < 4
+        settled = values[0] > 0.01 and values[-1] < 4
         if settled and slope @ slope < 0.2:
             return anchor, Peak(anchor.stiff + step, here + slope @ slope / 2, root)
         moves = np.outer(_LENGTHS, step)

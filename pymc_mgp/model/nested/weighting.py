@@ -16,7 +16,7 @@ from pymc_mgp.model.importance import (
     importance_sample,
     uneven_weights,
 )
-from pymc_mgp.model.mode import Peak
+from pymc_mgp.model.mode import Peak, check_tails
 from pymc_mgp.model.nested.conditional import fit_conditionals
 from pymc_mgp.model.nested.correction import (
     LOOSE_FIT,
@@ -164,6 +164,7 @@ def _locate(partition: Partition, values: Array | None) -> tuple[Anchor, list[Pe
     check_anchor(anchor)
     anchor, peaks = marginal_peaks(*climb_marginal(anchor))
     check_anchor(anchor)
+    check_tails(partition.density, lambda x: anchor.at(x).log_marginal, peaks[0], partition.stiff)
     if values is not None and len(partition.stiff):
         index = Index(anchor, values)
     return anchor, peaks, index

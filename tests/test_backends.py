@@ -1,0 +1,79 @@
+"""Every engine on every back end."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_mgp as mgp
+from pymc_mgp.core.backends import choose_backend
+from tests.checks import assert_cdf, assert_moments, fit, fit_by_step, flat
+from tests.models import normal_mean, varying_means
+
+every_backend = pytest.mark.parametrize("backend", ["numpy", "c", "numba", "jax"])
+
+
+@pytest.fixture(scope="module")
+def regression():
+    """One model for all cases, so that they share compiled graphs."""
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1.0, 1.0], 60)
+    noise = rng.normal(size=60)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("b") * pm.Data("x", x), 1, observed=x * (2 + stats.zscore(noise)))
+    return model
+
+
+@every_backend
+@pytest.mark.parametrize("horizon", [None, 60])
+@pytest.mark.parametrize(
+    "engine",
+    [mgp.Parametric(), mgp.Robust(), mgp.BayesianBootstrap()],
+    ids=lambda x: type(x).__name__,
+)
+def test_engines(rng, regression, engine, horizon, backend):
+    idata = fit(rng, regression, engine=engine, horizon=horizon, backend=backend)
+    assert_moments(idata, "b", 2, np.sqrt((0.5 if horizon else 1) / 60), slack=0.01)
+
+
+@every_backend
+def test_seeds(regression, backend):
+    first, again, other = (flat(fit(seed, regression, backend=backend), "b") for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first, again)
+    assert len(np.unique([first, other])) == 8000
+
+
+@every_backend
+def test_discrete_rows_and_a_transform(rng, backend):
+    y = rng.poisson(2, 40)
+    with pm.Model():
+        pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=y)
+        idata = fit(rng, engine=mgp.Parametric(), backend=backend)
+    assert_cdf(idata, flat(idata, "rate"), stats.gamma(2 + y.sum(), scale=1 / 41).cdf)
+
+
+@pytest.mark.parametrize("backend", ["c", "numba", "jax"])
+def test_group_effects(rng, backend):
+    model = varying_means(rng.normal(0, 2, 8))
+    expected = flat(fit(rng, model, draws=10_000), "theta")
+    assert_moments(fit(rng, model, backend=backend), "theta", expected.mean(0), expected.std(0))
+
+
+def test_a_missing_operation_is_named(rng):
+    with pm.Model():
+        pm.SkewNormal("y", mu=pm.Normal("mu"), alpha=2, observed=rng.normal(size=50))
+        with pytest.raises(NotImplementedError, match=r"(?i)jax.*skewnormal"):
+            fit(rng, backend="jax")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_jax_raises_in_a_forked_worker_before_it_can_hang(rng):
+    options = {"cores": 2, "chains": 2, "mp_ctx": "fork"}
+    with pytest.raises(Exception, match="cores=1"):
+        fit_by_step(rng, normal_mean(rng.normal(size=20)), options, backend="jax")
+
+
+def test_auto_compiles_only_long_jobs():
+    assert choose_backend("auto", 1e6) == "numpy"
+    assert choose_backend("auto", 1e12) != "numpy"
+    assert choose_backend("c", 1e6) == "c"
