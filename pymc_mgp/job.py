@@ -12,6 +12,7 @@ from pymc_mgp.core.engine import Engine
 from pymc_mgp.core.errors import ReliabilityWarning, UnsupportedModelError
 from pymc_mgp.core.loop import Loop, check_count
 from pymc_mgp.core.record import Source
+from pymc_mgp.core.rewriting import untraced
 from pymc_mgp.engines.robust import Robust
 from pymc_mgp.model.completion import Predictive
 from pymc_mgp.model.reader import ModelData
@@ -28,7 +29,7 @@ class Job:
         self.data = data
 
         # Trial points overflow as a matter of course; every result is checked instead.
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), untraced():
             fitted = engine.fit(data, horizon)
             self._loop = Loop(fitted, horizon, choose_backend(data.backend, horizon or 0))
         self._predictive = Predictive(data, data.initial)

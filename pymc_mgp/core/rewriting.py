@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
@@ -18,6 +19,11 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 """Given a node and its new inputs, return its new outputs, or None to keep its Op."""
+
+
+def untraced() -> Any:
+    """A context in which PyTensor does not record a stack trace for each new variable."""
+    return pytensor.config.change_flags(traceback__limit=0)
 
 
 def rebuild(

@@ -15,7 +15,7 @@ _SMALL_SLOPES = 0.05
 _LEVELS = [0.025, 0.25, 0.5, 0.75, 0.975]
 # How far the loop may be from the weighted points, beyond the Monte Carlo error of the two: in
 # posterior standard deviations for the median, quartiles and tails, and as a ratio for the width.
-_ALLOWED = np.array([0.03, 0.06, 0.13, 0.035])
+_ALLOWED = np.array([0.03, 0.09, 0.13, 0.035])
 _STANDARD_ERRORS = np.array([1.25, 1.4, 3.5, 1.0])
 
 

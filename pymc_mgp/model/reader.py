@@ -14,7 +14,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, Graph, Values, check_backend
-from pymc_mgp.core.rewriting import rebuild
+from pymc_mgp.core.rewriting import rebuild, untraced
 from pymc_mgp.model.graphs import ModelGraphs
 from pymc_mgp.model.labelled import plain
 from pymc_mgp.model.structure import Roles, find_roles
@@ -115,7 +115,8 @@ def read_model(model: pm.Model, backend: Backend, initvals: Mapping[Any, Any] | 
 
     shapes = tuple(value.shape for value in initial)
     if shapes not in known.graphs:
-        graphs = ModelGraphs(model, shapes)
+        with untraced():
+            graphs = ModelGraphs(model, shapes)
         known.graphs[shapes] = graphs, find_roles(model, graphs.layout, initial)
     graphs, roles = known.graphs[shapes]
     by_name = {rv.name: value.ravel() for rv, value in zip(model.free_RVs, initial)}
