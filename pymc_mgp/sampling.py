@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,11 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.util import RandomState, get_random_generator
-from rich.progress import Progress
 
 from pymc_mgp.core.backends import Backend
 from pymc_mgp.core.engine import Engine
-from pymc_mgp.core.loop import check_count
-from pymc_mgp.core.output import dataset
+from pymc_mgp.core.output import dataset, progress_bar, sampled_groups
+from pymc_mgp.core.plan import check_count
 from pymc_mgp.job import Job
 from pymc_mgp.model.completion import Recorder
 from pymc_mgp.model.reader import read_model
@@ -26,6 +26,7 @@ def sample(
     chains: int = 4,
     engine: Engine | None = None,
     horizon: int | None = None,
+    keep_paths: bool | int = False,
     backend: Backend = "auto",
     random_seed: RandomState = None,
     progressbar: bool = True,
@@ -46,6 +47,10 @@ def sample(
     horizon : int, optional
         Simulate exactly this many future rows, one at a time. The default is the infinite
         population.
+    keep_paths : bool or int
+        Also record each variable along the way, at about this many steps (40 if True), in the
+        group ``paths``. Without a ``horizon``, the paths run for ten times the observed rows, or
+        2,000 at most, before taking the shortcut.
     backend : {"auto", "numpy", "c", "numba", "jax"}
         What runs the graphs. ``"auto"`` compiles only jobs that are long enough to repay it.
     random_seed : int, sequence of int or numpy.random.Generator, optional
@@ -75,26 +80,21 @@ def sample(
     model = pm.modelcontext(model)
     data = read_model(model, backend, initvals)
     names = [var_names] if isinstance(var_names, str) else var_names
-    recorder = Recorder(
-        data, list(data.graphs.variables if names is None else names), chains * draws
-    )
-    job = Job(data, engine, horizon)
+    recorder = Recorder(data, list(data.graphs.variables if names is None else names))
+    recorder.check_size(chains * draws)
+    job = Job(data, engine, horizon, keep_paths)
+    shape = (chains, draws, len(job.plan.readings))
+    recorder.check_size(prod(shape))
 
-    points = np.empty((chains, draws, data.graphs.full_layout.size))
-    with Progress(disable=not progressbar) as bar:
-        task = bar.add_task("Resampling", total=chains * draws)
+    points = np.empty((*shape, data.graphs.full_layout.size))
+    with progress_bar(chains * draws, progressbar) as progress:
         for chain, rng in zip(points, generators):
-            job.draw(draws, rng, lambda paths: bar.advance(task, paths), out=chain)
-    flat = recorder(points.reshape(chains * draws, -1), for_recorder)
-    posterior = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in flat.items()}
-    stats = {name: np.full((chains, draws), value) for name, value in job.statistics.items()}
+            job.draw(draws, rng, progress, out=chain)
+    flat = recorder(points.reshape(prod(shape), -1), for_recorder)
+    readings = {name: x.reshape(*shape, *x.shape[1:]) for name, x in flat.items()}
 
     coords, dims = coords_and_dims_for_inferencedata(model)
-    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": 0}
-    groups = {
-        "posterior": dataset(posterior, dims, coords, attrs=attrs),
-        "sample_stats": dataset(stats, {}, {}, attrs=attrs),
-    }
+    groups = sampled_groups(readings, job.statistics, job.plan, dims, coords, began)
     given = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
     for group, arrays in given.items():
         if arrays:

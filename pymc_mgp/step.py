@@ -74,7 +74,7 @@ class MartingalePosterior(BlockedStep):
         if not self._job.data.is_current():
             data = read_model(self._model, self._job.data.backend, self._initvals)
             self._job = Job(data, self._engine, self._horizon)
-        points = self._job.draw(max(draws, 1), self.rng)
+        points = self._job.draw(max(draws, 1), self.rng)[:, -1]
         self._chain = self._job.data.graphs.full_layout.split(points)
         self._position = -tune
 

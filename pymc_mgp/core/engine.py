@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pytensor.tensor import TensorVariable
@@ -14,7 +14,13 @@ from pymc_mgp.core.record import Record
 type State = tuple[Any, ...]
 """Arrays with one entry per path along their first axis; symbolic inside a graph."""
 
+_NUMBERS_PER_BLOCK = 4_000_000
 _ENGINE_GRAPHS: dict[Any, Any] = {}
+
+
+def outside_graphs(**options: Any) -> Any:
+    """Declare a field of a :class:`Fitted` that its graphs never read."""
+    return field(metadata={"outside_graphs": True}, **options)
 
 
 @dataclass(frozen=True)
@@ -24,37 +30,41 @@ class Parameters:
     values: Array
 
 
-@dataclass(frozen=True)
-class WeightedRows:
-    """A population given by weights on the observed units. Each path's weights sum to 1."""
-
-    weights: Array
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fitted[Population](ABC):
-    """An engine that has seen the data.
+    """An engine that has seen the data. Subclasses are frozen, keyword-only dataclasses.
 
     :meth:`draw`, :meth:`update` and :meth:`limit` build PyTensor graphs for a whole batch of
-    paths. While they run, each field that holds a NumPy array holds a symbolic tensor instead, so
-    one compiled graph serves every fit. They must read no other field that varies between fits.
-    ``rng()`` gives a new symbolic generator: use each for one draw.
+    paths. While they run, ``observed`` and each field that holds a float or a NumPy array hold a
+    symbolic tensor instead, so that one compiled graph serves every fit. Other fields must be
+    hashable, and each of their values gets a graph of its own. ``rng()`` gives a new symbolic
+    generator: use each for one draw.
     """
 
     observed: int
     """Number of rows, or clusters, that came before the first simulated one."""
-    record: Record
+    record: Record = outside_graphs(default_factory=Record)
     """How the posterior is made, for the result."""
-    data: Values = field(default_factory=dict)
+    data: Values = outside_graphs(default_factory=dict)
     """Values of any other variables that the graphs read."""
 
-    limit_stages: ClassVar[int] = 0
-    """How many calls of :meth:`limit` reach the infinite population."""
+    @property
+    def limit_stages(self) -> int | None:
+        """How many calls of :meth:`limit` reach the infinite population; None if none do."""
+        return None if type(self).limit is Fitted.limit else 1
 
     @property
-    def block_size(self) -> int:
-        """Paths that share one seed and are held in memory together."""
-        return 1000
+    def numbers_per_path(self) -> int:
+        """The size of one path's largest array."""
+        return max(x.size for x in self.init(1, np.random.default_rng(0)))
+
+    def block_size(self, paths: int) -> int:
+        """How many of a chain's paths share one seed, and are held in memory together."""
+        return int(np.clip(_NUMBERS_PER_BLOCK // self.numbers_per_path, 1, 1000))
+
+    def for_block(self, rng: np.random.Generator) -> "Fitted[Population]":
+        """The fit that one block of paths starts from."""
+        return self
 
     @property
     def graphs(self) -> dict[Any, Any]:
@@ -74,17 +84,27 @@ class Fitted[Population](ABC):
         raise NotImplementedError(f"{type(self).__name__} does not simulate rows.")
 
     def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
-        """Take one stage, counting from 0, of the shortcut from the start to infinity."""
+        """Take one stage, counting from 0, of the shortcut to infinity."""
         raise NotImplementedError(f"{type(self).__name__} has no shortcut to its limit.")
 
     @abstractmethod
     def population(self, state: State) -> Population:
-        """Read the completed population off a state of NumPy arrays."""
+        """Read the population off a state of NumPy arrays."""
 
 
 class Engine(ABC):
-    """A rule that predicts the next row from the rows so far. It holds settings only."""
+    """A rule that predicts the next row from the rows so far. It holds settings only.
+
+    The class attributes say what it can do, so that a senseless request is refused early.
+    """
+
+    fits: ClassVar[tuple[Literal["rows", "model"], ...]] = ("rows",)
+    """Whether :meth:`fit` takes rows of data, a PyMC model, or either."""
+    covariates: ClassVar[Literal["groups", "rows", "regression"]] = "groups"
+    """What ``X`` is to it: groups to fit one by one, part of each row, or what predicts ``y``."""
+    has_density: ClassVar[bool] = True
+    multivariate: ClassVar[bool] = False
 
     @abstractmethod
-    def fit(self, data: Any, horizon: int | None = None) -> Fitted:
-        """Fit to the data, for paths of ``horizon`` future rows; raise if that cannot be done."""
+    def fit(self, data: Any) -> Fitted:
+        """Fit to the data, or raise if no trustworthy posterior can come of them."""

@@ -3,17 +3,38 @@
 ``arviz_base.dict_to_dataset`` gives the same layout, but importing it takes as long as a fit.
 """
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from rich.progress import Progress
 
 from pymc_mgp._version import __version__
 from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.plan import Plan
 
 SAMPLE_DIMS = ("chain", "draw")
+MOST_RESULT_BYTES = 8 * 2**30
+
+
+def check_result_size(nbytes: Mapping[str, Any]) -> None:
+    if (total := sum(nbytes.values())) > MOST_RESULT_BYTES:
+        raise ValueError(
+            f"The result would take {total / 2**30:.0f} GiB, and the limit is "
+            f"{MOST_RESULT_BYTES >> 30}. Ask for fewer draws, or use `var_names` to leave out "
+            f"{max(nbytes, key=nbytes.__getitem__)!r}."
+        )
+
+
+@contextmanager
+def progress_bar(paths: int, shown: bool) -> Iterator[Callable[[float], None]]:
+    with Progress(disable=not shown) as bar:
+        yield partial(bar.advance, bar.add_task("Resampling", total=paths))
 
 
 def dataset(
@@ -42,3 +63,30 @@ def dataset(
         "sample_dims": list(sample_dims),
     }
     return xr.Dataset(variables, labels, {**standard, **(attrs or {})})
+
+
+def sampled_groups(
+    readings: Mapping[str, Array],
+    statistics: Mapping[str, Any],
+    plan: Plan,
+    dims: Mapping[str, Sequence[str | None]],
+    coords: Mapping[str, Any],
+    began: float,
+) -> dict[str, xr.Dataset]:
+    """The groups that hold draws, from arrays of shape ``(chains, draws, readings, ...)``."""
+    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": 0}
+    shape = next(iter(readings.values())).shape[:2]
+    stats = {name: np.full(shape, value) for name, value in statistics.items()}
+    groups = {
+        "posterior": dataset(
+            {k: x[:, :, -1] for k, x in readings.items()}, dims, coords, attrs=attrs
+        ),
+        "sample_stats": dataset(stats, {}, {}, attrs=attrs),
+    }
+    if plan.kept:
+        paths = {name: x[:, :, : len(plan.kept)] for name, x in readings.items()}
+        with_step = {name: ["step", *dims.get(name, ())] for name in paths}
+        groups["paths"] = dataset(
+            paths, with_step, {**coords, "step": list(plan.kept)}, attrs=attrs
+        )
+    return groups

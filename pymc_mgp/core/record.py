@@ -1,10 +1,13 @@
 """What a result says about how it was made."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
+
+from pymc_mgp.core.errors import ReliabilityWarning
 
 FORMAT_VERSION = 1
 SOURCE_PREFIX = "source_"
@@ -26,13 +29,14 @@ class Spread(IntEnum):
     BLEND = 1
     SANDWICH = 2
     BOOTSTRAP = 3
+    ENGINE = 4
 
 
 @dataclass(frozen=True)
 class Record:
     """One fit's provenance. Figures that do not apply to it are NaN."""
 
-    source: Source
+    source: Source | None = None
     spread: Spread = Spread.MODEL
     overrides: Mapping[str, Source] = field(default_factory=dict)
     """Variables whose source is another."""
@@ -42,10 +46,14 @@ class Record:
     effective_particles: float = float("nan")
     caveats: tuple[str, ...] = ()
 
+    def warn(self, stacklevel: int) -> None:
+        if self.caveats:
+            warnings.warn(" ".join(self.caveats), ReliabilityWarning, stacklevel=stacklevel)
+
     def statistics(self, variables: Iterable[str], horizon: int | None) -> dict[str, np.generic]:
         """The record as scalars, which is all that ``pm.sample`` lets a step add to a result."""
         sources = {
-            SOURCE_PREFIX + name: np.int8(self.overrides.get(name, self.source))
+            SOURCE_PREFIX + name: np.int8(self.overrides.get(name, self.source or 0))
             for name in variables
         }
         return {

@@ -1,101 +1,206 @@
-"""The Pólya urn: each future row is a copy of an earlier one."""
+"""The Bayesian bootstrap and the Dirichlet process, on rows of data or on a model."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.tensor import TensorVariable
+import pandas as pd
 
-from pymc_mgp.core.engine import Engine, Fitted, Parameters, State, WeightedRows
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.data import Data, numbers
+from pymc_mgp.core.engine import Engine, Fitted, Parameters
 from pymc_mgp.core.errors import UnsupportedModelError
-from pymc_mgp.core.record import Record, Source, Spread
-from pymc_mgp.functionals.model_fit import ModelFit
+from pymc_mgp.core.populations.distribution import WeightedRows
+from pymc_mgp.core.populations.reweighted import (
+    SEGMENTS,
+    Reweighted,
+    ReweightedJoint,
+    Table,
+    segment_edges,
+)
+from pymc_mgp.core.record import Record, Spread
+from pymc_mgp.core.units import Units, as_labels, as_weights
+from pymc_mgp.engines.urn import Urn
+from pymc_mgp.functionals.model_fit import fit_to_weights
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.influence import Influence, measure_influence
 from pymc_mgp.model.mode import Peak, find_peaks
 from pymc_mgp.model.reader import ModelData
-from pymc_mgp.model.units import PerRow, Units, read_units, require_rows
+from pymc_mgp.model.units import PerRow, read_units, refuse_bagging, require_rows
 
-_NUMBERS_PER_BLOCK = 4_000_000
 # Reweighting misses the uncertainty that the prior alone bounds, and that equal rows hide.
 _LARGEST_PRIOR_SHARE = 0.25
+_MOST_BASE_ATOMS = 20_000
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Urn(Fitted[Parameters]):
-    """The state counts the copies of each unit."""
-
-    units: Units
-    functional: ModelFit
-    numbers_per_path: int
-
-    limit_stages: ClassVar[int] = 1
-
-    @property
-    def block_size(self) -> int:
-        return int(np.clip(_NUMBERS_PER_BLOCK // self.numbers_per_path, 1, 1000))
-
-    def init(self, paths: int, rng: np.random.Generator) -> State:
-        return (np.ones((paths, self.observed)),)
-
-    def draw(self, state: State, i: TensorVariable, rng: Any) -> TensorVariable:
-        [counts] = state
-        ball = (i - 1) * rng().uniform(size=(counts.shape[0], 1))[1]
-        below = pt.cumsum(counts, axis=1)
-        return (below > ball) & (below - counts <= ball)
-
-    def update(self, state: State, row: TensorVariable, i: TensorVariable) -> State:
-        return (state[0] + row,)
-
-    def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
-        # The proportions tend to a flat Dirichlet, which is normalised exponentials.
-        return (rng().exponential(size=tuple(state[0].shape))[1],)
-
-    def population(self, state: State) -> Parameters:
-        weights = self.units.spread_over_rows(state[0])
-        return self.functional(WeightedRows(weights / weights.sum(axis=1, keepdims=True)))
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class BayesianBootstrap(Engine):
-    """Future rows are copies of earlier ones, and the model is refitted to each path.
+    """Future rows are copies of earlier ones or, with a base, sometimes fresh draws from it.
 
-    The model serves only as a loss, so the intervals do not rely on it being right. They need many
-    rows per parameter. See Rubin (1981), and Fong, Lyddon and Holmes (2019, arXiv:1902.03175).
+    A model serves only as a loss, refitted to each path, so the intervals do not rely on it being
+    right. They need many rows per parameter. See Rubin (1981), Blackwell and MacQueen (1973), and
+    Fong, Lyddon and Holmes (2019, arXiv:1902.03175).
 
     Parameters
     ----------
-    clusters, weights : array-like, str or dict, optional
-        As for :class:`Robust`. With ``clusters``, ``horizon`` counts future clusters.
+    concentration : float
+        How many rows the base counts for, as in a Dirichlet process.
+    base : optional
+        A frozen SciPy distribution, or a function ``base(rng, size)``.
+    clusters, weights : array-like or str, optional
+        As for :class:`Robust`; in :func:`resample`, a string names a column of ``X``. With
+        ``clusters``, ``horizon`` counts future clusters.
     """
 
+    concentration: float = 0
+    base: Any = None
     clusters: PerRow = None
     weights: PerRow = None
 
-    def fit(self, data: ModelData, horizon: int | None = None) -> Fitted:
+    covariates: ClassVar = "rows"
+    has_density: ClassVar[bool] = False
+    multivariate: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if numbers("concentration", self.concentration) < 0 or (self.base is None) != (
+            self.concentration == 0
+        ):
+            raise ValueError("Give both a `base` and a positive `concentration`, or neither.")
+        if self.concentration and (self.clusters is not None or self.weights is not None):
+            raise ValueError(
+                "A `base` draws single rows, so it cannot have `clusters` or `weights`."
+            )
+        # The base's rows are not among the model's, so the model then reads them as any engine's.
+        object.__setattr__(self, "fits", ("rows",) if self.concentration else ("rows", "model"))
+
+    def fit(self, data: Data | ModelData) -> Fitted:
+        if isinstance(data, ModelData):
+            return self._fit_model(data)
+        return self._with_base(data) if self.concentration else self._fit_rows(data)
+
+    def _fit_rows(self, data: Data) -> Fitted:
+        labels = _per_row("clusters", self.clusters, data, as_labels)
+        units = Units.of(len(data.y), labels, _per_row("weights", self.weights, data, as_weights))
+        units.require_enough("y", 1)
+        weights = np.ones(len(data.y)) if units.weights is None else units.weights
+        of_row, counts = units.of_row, np.ones(units.count)
+        plain = units.clustered or data.needs.rows or data.y.ndim > 1 or data.plan.steps
+        if units.count > 4 * SEGMENTS and not plain:
+            of_row, counts, weights = _binned(data, weights)
+        table = Table(data.y, of_row, weights, len(counts))
+        caveats = units.caveats(0) + _clusters_per_group(data, units)
+        return Urn(
+            observed=units.count,
+            record=Record(spread=Spread.BOOTSTRAP, caveats=caveats),
+            counts=counts,
+            read=partial(Reweighted, table)
+            if data.X is None
+            else partial(ReweightedJoint, data.X, table),
+            width=data.y.size
+            if data.needs.rows or data.y.ndim > 1
+            else min(len(data.y), 4 * SEGMENTS),
+            single_copies=len(counts) == units.count and not data.plan.steps,
+        )
+
+    def _with_base(self, data: Data) -> Fitted:
+        if data.X is not None:
+            raise ValueError("A `base` draws `y` alone, so it cannot be used with `X`.")
+        # A Dirichlet on this many atoms from the base has the process's variance, to within 2%.
+        size = int(
+            np.clip(50 * self.concentration**2 / (self.concentration + len(data.y)), 200, None)
+        )
+        if size > _MOST_BASE_ATOMS:
+            raise ValueError(
+                f"`concentration` is too large: it needs over {_MOST_BASE_ATOMS:,} atoms."
+            )
+        return Urn(
+            observed=len(data.y),
+            counts=np.append(np.ones(len(data.y)), np.full(size, self.concentration / size)),
+            read=partial(_with_atoms, data.y),
+            width=data.y[0].size * (len(data.y) + size),
+            fresh_atoms=partial(self._draw_base, (size, *data.y.shape[1:])),
+            single_copies=False,
+        )
+
+    def _draw_base(self, shape: tuple[int, ...], paths: int, rng: np.random.Generator) -> Array:
+        count = paths * shape[0]
+        draws = (
+            self.base.rvs(size=count, random_state=rng)
+            if hasattr(self.base, "rvs")
+            else self.base(rng, count)
+        )
+        if np.size(draws) != paths * np.prod(shape):
+            raise ValueError(
+                "`base` must draw as many rows as asked, each with the columns of `y`."
+            )
+        return numbers("base", draws).reshape(paths, *shape)
+
+    def _fit_model(self, data: ModelData) -> Fitted:
+        refuse_bagging(data, self)
         density = Density(data)
         density.check_initial_point()
         require_rows(density, "the Bayesian bootstrap")
         units = read_units(density, self.clusters, self.weights)
-        weights = np.ones(density.rows) if units.weights is None else units.weights
-        density = Density(data, weights)
+        density = Density(data, np.ones(density.rows) if units.weights is None else units.weights)
         [peak, *_], size = find_peaks(density), density.layout.size
         _refuse_uninformed(density, peak, measure_influence(density, peak))
-        record = Record(
-            Source.RESAMPLING if horizon else Source.LIMIT,
-            Spread.BOOTSTRAP,
-            simulated_rows=horizon or 0,
-            simulated_share=horizon / (units.count + horizon) if horizon else 0.0,
-            caveats=units.caveats(size, rows_per_parameter=10),
-        )
         return Urn(
             observed=units.count,
-            record=record,
-            units=units,
-            functional=ModelFit(density, peak, total=weights.sum()),
-            numbers_per_path=density.rows + size**2,
+            record=Record(spread=Spread.BOOTSTRAP, caveats=units.caveats(10 * size)),
+            counts=np.ones(units.count),
+            read=partial(_refitted, density, peak, units),
+            width=density.rows + size**2,
+            single_copies=not data.plan.steps,
         )
+
+
+def _refitted(density: Density, peak: Peak, units: Units, counts: Array) -> Parameters:
+    weights = units.spread_over_rows(counts)
+    total = np.count_nonzero(density.weights)  # type: ignore[arg-type]
+    return fit_to_weights(density, peak, weights * (total / weights.sum(axis=1, keepdims=True)))
+
+
+def _with_atoms(y: Array, counts: Array, atoms: Array) -> WeightedRows:
+    return WeightedRows(
+        np.concatenate([np.broadcast_to(y, (len(atoms), *y.shape)), atoms], 1), counts
+    )
+
+
+def _per_row(argument: str, given: Any, data: Data, convert: Any) -> Array | None:
+    if isinstance(given, str):
+        if data.X is None or given not in data.X:
+            raise ValueError(f"`{argument}` names {given!r}, which is not a column of `X`.")
+        given = data.X[given]
+    values = None if given is None else convert(given)
+    if values is not None and values.shape != (len(data.y),):
+        raise ValueError(f"`{argument}` has shape {values.shape}, but `y` has {len(data.y)} rows.")
+    return values
+
+
+def _clusters_per_group(data: Data, units: Units) -> tuple[str, ...]:
+    """A group's uncertainty comes from its own clusters alone."""
+    if not (units.clustered and data.needs.split_by):
+        return ()
+    fewest = int(pd.Series(units.of_row).groupby(data.cells()).nunique().min())
+    within = Units(fewest, units.of_row, True, None)
+    within.require_enough("y", 1)
+    return () if units.caveats(0) else within.caveats(0)
+
+
+def _binned(data: Data, weights: Array) -> tuple[Array, Array, Array]:
+    """Make units of rows with nearly equal values: their Dirichlet weights sum to a gamma's."""
+    cells, of_row, count = data.cells(), np.empty(len(data.y), dtype=int), 0
+    order = np.lexsort([data.y, cells])
+    for rows in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+        sizes = np.diff(
+            segment_edges(data.y[rows], max(64, int(SEGMENTS / np.sqrt(cells.max() + 1))))
+        )
+        of_row[rows], count = count + np.arange(len(sizes)).repeat(sizes), count + len(sizes)
+    # With sampling weights, the gamma that has their sum's mean and variance.
+    counts = np.bincount(of_row, weights) ** 2 / np.maximum(np.bincount(of_row, weights**2), 1e-300)
+    counts = np.maximum(counts, 1)
+    return of_row, counts, weights / counts[of_row]
 
 
 def _refuse_uninformed(density: Density, peak: Peak, influence: Influence) -> None:

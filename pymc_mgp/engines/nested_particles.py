@@ -12,7 +12,6 @@ from pymc_mgp.model.nested.groupwise import draw_blocks
 from pymc_mgp.model.nested.proposal import Proposal
 from pymc_mgp.model.nested.weighting import NestedPool, weigh_particles
 
-_NUMBERS_PER_BLOCK = 2_000_000
 _DENSE_BANDWIDTH = 0.5
 
 
@@ -60,10 +59,13 @@ class NestedParticles(Fitted[Parameters]):
     bandwidth: float
 
     @property
-    def block_size(self) -> int:
+    def limit_stages(self) -> int:
+        return 0
+
+    @property
+    def numbers_per_path(self) -> int:
         partition = self.nested.partition
-        per_path = partition.width * (len(partition.dense) + len(partition.stiff) + 4)
-        return int(np.clip(_NUMBERS_PER_BLOCK // per_path, 1, 1000))
+        return 2 * partition.width * (len(partition.dense) + len(partition.stiff) + 4)
 
     def pick(
         self, paths: int, bandwidth: float, rng: np.random.Generator
@@ -110,7 +112,7 @@ def nested_particles(density: Density) -> NestedParticles:
 
     def trial(bandwidth: float) -> Array:
         rng = np.random.default_rng(0)
-        proposal, base = fitted.pick(min(fitted.block_size, 200), bandwidth, rng)
+        proposal, base = fitted.pick(min(fitted.block_size(200), 200), bandwidth, rng)
         return density.value(
             draw_blocks(partition, proposal, base, 1, rng)[:, : density.layout.size]
         )

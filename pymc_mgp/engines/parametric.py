@@ -1,12 +1,14 @@
 """The engine that believes the model."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pymc_mgp.core.engine import Engine, Fitted
 from pymc_mgp.engines.nested_particles import nested_particles
 from pymc_mgp.engines.routes import choose_route, no_horizon
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.reader import ModelData
+from pymc_mgp.model.units import require_rows
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,16 @@ class Parametric(Engine):
     measurably miss are handled by importance sampling instead; :func:`provenance` says which.
     """
 
-    def fit(self, data: ModelData, horizon: int | None = None) -> Fitted:
+    fits: ClassVar = ("model",)
+
+    def fit(self, data: ModelData) -> Fitted:
         density = Density(data)
         density.check_initial_point()
+        if data.copies is not None:
+            require_rows(density, "Bagged")
+            density = Density(data, data.copies.astype(float))
         if data.roles.latent:
-            if horizon is not None:
+            if data.plan.steps:
                 raise no_horizon(data.roles.latent[0], "is a group effect or other latent value")
             return nested_particles(density)
-        return choose_route(density, horizon).fitted
+        return choose_route(density).fitted

@@ -48,6 +48,10 @@ class Particles(AroundMean):
     inside: Callable[[Array], Array] | None
     """Tests standardised points against the support, if it has an edge near the particles."""
 
+    @property
+    def limit_stages(self) -> int:
+        return 0
+
     def init(self, paths: int, rng: np.random.Generator) -> State:
         picked = self.standardised[rng.choice(len(self.weights), paths, p=self.weights)]
         noise, bandwidth = rng.standard_normal(picked.shape), np.full((paths, 1), self.bandwidth)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_mgp.core.arrays import Array, map_eigenvalues, systematic_sample, weighted_quantiles
-from pymc_mgp.core.loop import Loop
+from pymc_mgp.core.loop import Loop, seeded_blocks
+from pymc_mgp.core.plan import Plan
 from pymc_mgp.engines.score_steps import ScoreSteps
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import Pool
@@ -24,10 +25,12 @@ def _trial(steps: ScoreSteps) -> tuple[ScoreSteps, Array]:
     identity = np.eye(len(steps.mean))
     paths = _TRIAL_COST // (len(identity) * (len(steps.block_slots) + 4))
     paths = int(np.clip(paths, _FEWEST_PATHS, _MOST_PATHS))
-    blocks = Loop(replace(steps, readout=identity), None, "numpy").run(
-        paths, np.random.default_rng(0)
-    )
-    v = np.vstack([block.values for block in blocks]) - steps.mean
+    loop, rng = Loop(replace(steps, readout=identity), Plan(), "numpy"), np.random.default_rng(0)
+    blocks = [
+        loop.block(x.stop - x.start, each, lambda paths: None)
+        for x, each in seeded_blocks(paths, 2000, rng)
+    ]
+    v = np.vstack([next(block).values for block in blocks]) - steps.mean
     covariance = v.T @ v / paths
     noise = (np.mean(np.square(v).sum(axis=1) ** 2) - np.square(covariance).sum()) / paths
     # Correct only what stands out from the trial's own Monte Carlo error.
@@ -53,7 +56,7 @@ def verified(steps: ScoreSteps, density: Density, pool: Pool) -> ScoreSteps | No
     # On a strongly curved model, large blocks react too much or too little.
     for damping in (1, 0.7, 1.3):
         try:
-            candidate, draws = _trial(replace(steps, reaction=np.array(damping * steps.reaction)))
+            candidate, draws = _trial(replace(steps, reaction=damping * steps.reaction))
         except (ValueError, AssertionError):  # a path went where no row can be simulated
             continue
         got = np.quantile(density.constrained(draws), _LEVELS, axis=0)

@@ -1,19 +1,21 @@
 """The default engine: the model's own uncertainty, except where the rows contradict it."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.engine import Engine, Fitted
 from pymc_mgp.core.record import Spread
+from pymc_mgp.core.units import Units
 from pymc_mgp.engines.parametric import Parametric
 from pymc_mgp.engines.routes import choose_route
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.influence import Influence, measure_influence
 from pymc_mgp.model.information import Information
 from pymc_mgp.model.reader import ModelData
-from pymc_mgp.model.units import PerRow, Units, read_units, require_rows
+from pymc_mgp.model.units import PerRow, read_units, refuse_bagging, require_rows
 
 # The data count for half when they are this many standard errors from the model.
 _EVEN_ODDS = 1.5
@@ -45,10 +47,13 @@ class Robust(Engine):
     clusters: PerRow = None
     weights: PerRow = None
 
-    def fit(self, data: ModelData, horizon: int | None = None) -> Fitted:
+    fits: ClassVar = ("model",)
+
+    def fit(self, data: ModelData) -> Fitted:
+        refuse_bagging(data, self)
         designed = self.clusters is not None or self.weights is not None
         if not designed and data.roles.latent:
-            return Parametric().fit(data, horizon)
+            return Parametric().fit(data)
         density = Density(data)
         density.check_initial_point()
         if designed:
@@ -57,7 +62,7 @@ class Robust(Engine):
         if units.weights is not None:
             density = Density(data, units.weights)
 
-        fitted, start, information = choose_route(density, horizon)
+        fitted, start, information = choose_route(density)
         if not designed and information is None:
             return fitted
         root = start.peak.root
@@ -67,7 +72,7 @@ class Robust(Engine):
         else:
             spread, (ratios, directions) = Spread.BLEND, _blend(influence, information, root)
         stretch = root @ (directions * np.sqrt(ratios)) @ directions.T @ np.linalg.inv(root)
-        record = replace(fitted.record, spread=spread, caveats=units.caveats(len(root)))
+        record = replace(fitted.record, spread=spread, caveats=units.caveats(2 * len(root)))
         return fitted.stretched(stretch, record)
 
 

@@ -1,8 +1,10 @@
 """Choose, by measurement, how to reach the posterior of a model without latent variables."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Record, Source
 from pymc_mgp.engines.particles import particles
 from pymc_mgp.engines.pilot import calibrated, verified
@@ -22,7 +24,8 @@ class Route(NamedTuple):
 
 def no_horizon(variable: str, problem: str) -> UnsupportedModelError:
     return UnsupportedModelError(
-        variable, f"{problem}, so a finite `horizon` cannot be honoured. Leave it at None."
+        variable,
+        f"{problem}, so no rows can be simulated for `horizon` or `keep_paths`. Leave them out.",
     )
 
 
@@ -36,17 +39,20 @@ def _without_rows(density: Density, start: Start) -> AroundMean:
     return GaussianLimit(observed=density.rows, record=record, mean=start.mean, readout=start.root)
 
 
-def choose_route(density: Density, horizon: int | None) -> Route:
-    start = find_start(density)
+def choose_route(density: Density) -> Route:
+    start, stepped = find_start(density), density.data.plan.steps > 0
     try:
         information = measure_information(density, start)
     except CannotSimulateError as error:
-        if horizon is not None:
+        if stepped:
             raise no_horizon(error.variable, error.problem) from error
         return Route(_without_rows(density, start), start, None)
 
-    steps = score_steps(density, start, information, horizon)
-    if start.pool is None or horizon is not None:
+    steps = score_steps(density, start, information, Plan())
+    if stepped:
+        planned = score_steps(density, start, information, density.data.plan)
+        return Route(replace(planned, readout=calibrated(steps).readout), start, information)
+    if start.pool is None:
         return Route(calibrated(steps), start, information)
     fitted = None if start.near_edge else verified(steps, density, start.pool)
     return Route(fitted or particles(density, start, start.pool), start, information)

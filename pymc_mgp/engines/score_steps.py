@@ -5,14 +5,15 @@ prior's curvature added to the information. docs/method.md derives the gains and
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_mgp.core.arrays import Array, systematic_sample
-from pymc_mgp.core.engine import Fitted, Parameters, State
+from pymc_mgp.core.engine import Fitted, Parameters, State, outside_graphs
+from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Record, Source
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.information import MOST_PARAMETERS_WITH_SLOPES, Information
@@ -28,7 +29,7 @@ class AroundMean(Fitted[Parameters]):
     """A fit whose paths carry standardised deviations from the posterior mean."""
 
     mean: Array
-    readout: Array
+    readout: Array = outside_graphs()
     """The fixed linear map from a path's final state to its parameters."""
 
     def init(self, paths: int, rng: np.random.Generator) -> State:
@@ -45,8 +46,6 @@ class AroundMean(Fitted[Parameters]):
 class GaussianLimit(AroundMean):
     """The large-sample limit alone, for rows that cannot be simulated."""
 
-    limit_stages: ClassVar[int] = 1
-
     def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
         return (rng().normal(size=tuple(state[0].shape))[1],)
 
@@ -61,7 +60,6 @@ class ScoreSteps(AroundMean):
     share: Array
     slopes: Array
     has_slopes: bool
-    count: Array
     table: Array
     """Row numbers, each as often as its sampling weight asks."""
     block_slots: Array
@@ -70,10 +68,12 @@ class ScoreSteps(AroundMean):
     """The variance still to come along each axis, before each block and after the last."""
     row_loading: Array
     """For each block, the square root of the share of its variance that its rows supply."""
-    reaction: Array
+    reaction: float
     """The power of the information, at the path's state, that divides a block's variance."""
 
-    limit_stages: ClassVar[int] = _BLOCKS
+    @property
+    def limit_stages(self) -> int:
+        return _BLOCKS
 
     @property
     def graphs(self) -> dict[Any, Any]:
@@ -111,7 +111,7 @@ class ScoreSteps(AroundMean):
 
     def update(self, state: State, row: Any, i: TensorVariable) -> State:
         [v] = state
-        before, after = (variance_to_come(self.share, j / self.count) for j in (i - 1, i))
+        before, after = (variance_to_come(self.share, j / self.observed) for j in (i - 1, i))
         rescale, gain = self._rescaler(v, before), (before * after) ** 0.25
         return (v + gain * rescale(rescale(gain * self._score(row), -0.5), -0.5),)
 
@@ -119,7 +119,9 @@ class ScoreSteps(AroundMean):
         [v], rows = state, self.block_slots.shape[0]
         before, loading = self.remaining[stage], self.row_loading[stage]
         rescale = self._rescaler(v, before)
-        score = self._score(self._simulate(v, self.block_slots, rng)) * pt.sqrt(self.count / rows)
+        score = self._score(self._simulate(v, self.block_slots, rng)) * pt.sqrt(
+            self.observed / rows
+        )
         tail = pt.sqrt(1 - loading**2 * self.share) * rng().normal(size=tuple(v.shape))[1]
         noise = loading * rescale(score, -0.5) + tail
         return (
@@ -131,26 +133,24 @@ def variance_to_come(share: Any, time: Any) -> Any:
     return 1 / (1 - share + time * share)
 
 
-def score_steps(
-    density: Density, start: Start, information: Information, horizon: int | None
-) -> ScoreSteps:
+def score_steps(density: Density, start: Start, information: Information, plan: Plan) -> ScoreSteps:
     weights, share = density.weights, information.share
-    count = density.rows if weights is None else int(np.count_nonzero(weights))
+    count = density.rows if weights is None else round(weights.sum())
     table = (
         np.arange(count) if weights is None else systematic_sample(weights, max(4 * count, 10**5))
     )
 
     # Blocks of equal variance, each with the skewness of `equivalent` equal steps.
-    left = 1 - np.arange(_BLOCKS + 1) / _BLOCKS
+    left = (1 - np.arange(_BLOCKS + 1) / _BLOCKS) / (1 + plan.steps / count)
     remaining = [variance_to_come(share, 1 / each) for each in left[:-1]] + [0 * share]
     equivalent = 4 * count * (left[:-1] - left[1:]) / (left[:-1] + left[1:]) ** 2
     rows = int(np.clip(equivalent[0], 1, _ROWS_PER_BLOCK))
     loading = np.minimum(rows / equivalent, 0.95) ** (1 / 6)
 
-    if horizon is None:
-        simulated, reached = _BLOCKS * rows, (loading**2 @ -np.diff(remaining, axis=0)) * share
-    else:
-        simulated, reached = horizon, 1 - variance_to_come(share, 1 + horizon / count)
+    simulated, reached = plan.steps, 1 - remaining[0]
+    if plan.to_limit:
+        simulated += _BLOCKS * rows
+        reached = reached + (loading**2 @ -np.diff(remaining, axis=0)) * share
     has_slopes = len(share) <= MOST_PARAMETERS_WITH_SLOPES
     return ScoreSteps(
         observed=count,
@@ -169,11 +169,10 @@ def score_steps(
         share=share,
         slopes=information.slopes.reshape(len(information.slopes), -1),
         has_slopes=has_slopes,
-        count=np.array(float(count)),
         table=table,
         block_slots=np.empty(rows),
         remaining=np.array(remaining),
         row_loading=loading,
         # A block cannot react to its own movement, so it reacts that much more to earlier blocks'.
-        reaction=np.array(_BLOCKS / (_BLOCKS - 1)),
+        reaction=_BLOCKS / (_BLOCKS - 1),
     )

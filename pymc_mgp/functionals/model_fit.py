@@ -1,49 +1,123 @@
-"""A model as a functional: the parameters that fit a weighted population best."""
+"""A model as a functional: the parameters that fit a population best."""
 
 import numpy as np
+import pandas as pd
+from pymc.distributions.censored import CensoredRV
+from pytensor.graph import graph_inputs
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.core.engine import Parameters, WeightedRows
+from pymc_mgp.core.backends import Graph
+from pymc_mgp.core.chunked import Chunked
+from pymc_mgp.core.data import Data, Needs, checked
+from pymc_mgp.core.engine import Engine, Parameters
 from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.optimize import Objective
+from pymc_mgp.core.populations.distribution import Distribution
+from pymc_mgp.core.populations.joint import Joint, Selection
+from pymc_mgp.functionals.base import each_path
+from pymc_mgp.functionals.refit import refit
 from pymc_mgp.model.density import Density
-from pymc_mgp.model.mode import Peak
-from pymc_mgp.model.optimize import climb
+from pymc_mgp.model.information import row_graphs
+from pymc_mgp.model.mode import Peak, find_peaks
+from pymc_mgp.model.units import require_rows
 
-_TOLERANCE = 1e-5
+
+def _best_fits(density: Density, peak: Peak, objective: Objective, paths: int) -> Parameters:
+    points, failed = refit(objective, peak.point, peak.root, paths, tolerance=1e-5)
+    if len(failed):
+        raise UnsupportedModelError(
+            density.layout.owner(peak.farthest_coordinate(points[failed[0]] - peak.point)),
+            f"has no best fit on {len(failed)} of {paths} populations. Give it a tighter prior, "
+            "or use Robust().",
+        )
+    return Parameters(points)
 
 
-class ModelFit:
-    """Maximises the prior plus the weighted log likelihood, by Newton steps from ``peak``.
+def fit_to_weights(density: Density, peak: Peak, weights: Array) -> Parameters:
+    """Maximise the prior plus the observed rows' log likelihoods, under each row of weights."""
 
-    The weights are scaled to sum to ``total``, so the prior counts as it does in the posterior.
+    def objective(points: Array, paths: Array) -> tuple[Array, Array]:
+        return density.value_and_gradient(
+            points, weights if len(paths) == len(weights) else weights[paths]
+        )
+
+    return _best_fits(density, peak, objective, len(weights))
+
+
+class PopulationFit:
+    """Hands a model's rows to an engine, and fits the model to the populations that come back.
+
+    Each population counts for as many rows as were observed, so the prior keeps its weight.
     """
 
-    def __init__(self, density: Density, peak: Peak, total: float) -> None:
-        self._density, self._peak, self._total = density, peak, total
-
-    def __call__(self, population: WeightedRows) -> Parameters:
-        weights, peak = population.weights * self._total, self._peak
-        points = np.tile(peak.point, (len(weights), 1))
-        values, pending = np.full(len(weights), -np.inf), np.arange(len(weights))
-
-        def objective(at: Array, paths: Array) -> tuple[Array, Array]:
-            every = len(paths) == len(weights)
-            return self._density.value_and_gradient(
-                at, weights if every else weights[pending[paths]]
+    def __init__(self, density: Density, engine: Engine) -> None:
+        graphs, values, kind = density.graphs, density.data.values, type(engine).__name__
+        require_rows(density, kind)
+        [(self._name, rv), *others] = graphs.likelihoods.items()
+        if others or isinstance(rv.owner.op, CensoredRV):
+            raise UnsupportedModelError(
+                self._name,
+                f"is censored or one of several likelihoods, whose rows {kind} cannot produce. "
+                "Robust, Parametric and BayesianBootstrap would serve.",
             )
-
-        for _ in range(5):
-            summit = climb(
-                objective, points[pending], peak.root, iterations=40, tolerance=_TOLERANCE
+        [y] = Graph([], graphs.restate([rv])).bind(values)()
+        shape = density.row_shapes[self._name]
+        y = checked(y.reshape(-1, *y.shape[len(shape) :]).astype(float), repr(self._name))
+        X = _covariates(density, rv, shape)
+        if (X is not None) != (engine.covariates == "regression") or (
+            y.ndim > 1 and not engine.multivariate
+        ):
+            served = (
+                "Copula, Kernel and Gaussian"
+                if X is None
+                else "CopulaRegression, CopulaClassifier and QuantileRegression"
             )
-            # At a kink the gradient never vanishes, but a fresh climb gains nothing.
-            done = summit.converged | (summit.values - values[pending] < 100 * _TOLERANCE)
-            points[pending], values[pending] = summit.points, summit.values
-            pending = pending[~done]
-            if not len(pending):
-                return Parameters(points)
-        raise UnsupportedModelError(
-            self._density.layout.owner(peak.farthest_coordinate(points[pending[0]] - peak.point)),
-            f"has no best fit on {len(pending)} of {len(weights)} reweighted data sets. "
-            "Give it a tighter prior, or use Robust().",
+            raise UnsupportedModelError(
+                self._name,
+                f"has {'no ' * (X is None)}covariates and {y[0].size} column(s), so {kind} cannot "
+                f"produce its rows. {served}, or BayesianBootstrap, may serve.",
+            )
+        self.data = Data(
+            y, X, density.data.plan, Needs(whole=True, rows=True, over_covariates=True)
         )
+        self._density, self._peak, self._everything = density, find_peaks(density)[0], Selection({})
+        self._discrete, self._kind = not rv.dtype.startswith("float"), kind
+        rows = row_graphs(density)
+        self._graph, self._values = rows.weighted_scorer, rows.values(values)
+
+    def __call__(self, population: Distribution | Joint) -> Parameters:
+        if isinstance(population, Joint):
+            values, weights = each_path(population.within(self._everything))
+            rows = population.X.index.to_numpy()[population.atom_rows(self._everything)]
+        else:
+            (values, weights), rows = each_path(population), np.zeros(1, dtype=int)
+        rows, weights = np.broadcast_to(rows, weights.shape), weights * len(self.data.y)
+        example = [self._peak.point[None], rows[:1], weights[:1], values[:1]]
+        score = Chunked(self._graph, self._values, example)
+        if not np.isfinite(score(*example)[0]).all() or (self._discrete and (values % 1).any()):
+            raise UnsupportedModelError(
+                self._name,
+                f"cannot take some of the values that {self._kind} produces. Use an engine that "
+                "respects its support, such as BayesianBootstrap, or Copula with `bounds`.",
+            )
+
+        def objective(points: Array, paths: Array) -> tuple[Array, Array]:
+            prior, prior_slope = self._density.prior(points)
+            logp, slope = score(points, rows[paths], weights[paths], values[paths])
+            return np.nan_to_num(prior + logp, nan=-np.inf, neginf=-np.inf), prior_slope + slope
+
+        return _best_fits(self._density, self._peak, objective, len(values))
+
+
+def _covariates(density: Density, rv: object, shape: tuple[int, ...]) -> pd.DataFrame | None:
+    """Every column of data that the likelihood's parameters read, and that varies by row."""
+    graphs, values, columns = density.graphs, density.data.values, []
+    for root in graph_inputs(graphs.distribution(rv).owner.inputs):
+        value = np.asarray(values.get(root, getattr(root, "data", None)))
+        if value.dtype.kind in "biuf" and value.ndim and value.shape[0] == shape[0]:
+            per_row = value.reshape(
+                density.rows if value.shape[: len(shape)] == shape else shape[0], -1
+            )
+            columns += list(per_row.repeat(density.rows // len(per_row), axis=0).T.astype(float))
+    varying = [column for column in columns if np.ptp(column) > 0]
+    return pd.DataFrame(np.unique(varying, axis=0).T) if varying else None

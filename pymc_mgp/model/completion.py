@@ -8,10 +8,9 @@ import pytensor.tensor as pt
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Graph
 from pymc_mgp.core.chunked import Chunked
+from pymc_mgp.core.output import check_result_size
 from pymc_mgp.model.graphs import ModelGraphs
 from pymc_mgp.model.reader import ModelData
-
-MOST_RESULT_BYTES = 8 * 2**30
 
 
 def _predictive_graph(graphs: ModelGraphs) -> Graph:
@@ -45,7 +44,7 @@ class Predictive:
 class Recorder:
     """Computes named free variables and Deterministics, on their own scales, from full points."""
 
-    def __init__(self, data: ModelData, names: Sequence[str], draws: int) -> None:
+    def __init__(self, data: ModelData, names: Sequence[str]) -> None:
         graphs = data.graphs
         unknown = [name for name in names if name not in graphs.variables]
         if unknown or not names:
@@ -57,13 +56,13 @@ class Recorder:
         graph = graphs.graph(("record", *names), lambda: graphs.restate(variables), full=True)
         example = np.pad(data.initial, (0, graphs.full_layout.size - len(data.initial)))[None]
         self._evaluate = Chunked(graph, data.values, [example])
-        sizes = [x.nbytes for x in self._evaluate(example, rng=np.random.default_rng(0))]
-        if draws * max(sum(sizes), example.nbytes) > MOST_RESULT_BYTES:
-            raise ValueError(
-                f"The result would take {draws * sum(sizes) / 2**30:.0f} GiB, and the limit is "
-                f"{MOST_RESULT_BYTES // 2**30}. Ask for fewer draws, or use `var_names` to leave "
-                f"out {names[int(np.argmax(sizes))]!r}."
-            )
+        values = self._evaluate(example, rng=np.random.default_rng(0))
+        self._nbytes = {
+            name: max(x.nbytes, example.nbytes // len(names)) for name, x in zip(names, values)
+        }
+
+    def check_size(self, draws: int) -> None:
+        check_result_size({name: draws * each for name, each in self._nbytes.items()})
 
     def __call__(self, points: Array, rng: np.random.Generator) -> dict[str, Array]:
         values = self._evaluate(points, rng=rng)

@@ -96,10 +96,12 @@ class Density:
     def gradient(self, points: Array) -> Array:
         return self.value_and_gradient(points)[1]
 
-    def prior_gradient(self, points: Array) -> Array:
+    def prior(self, points: Array) -> tuple[Array, Array]:
+        """The prior's values and gradients."""
         if self.weights is None:
-            return self._gradient(points, np.zeros(len(points)))[1]
-        return self.value_and_gradient(points, np.zeros(self.rows))[1]
+            values, gradients = self._gradient(points, np.zeros(len(points)))
+            return values, gradients
+        return self.value_and_gradient(points, np.zeros(self.rows))
 
     def constrained(self, points: Array, names: Sequence[str] = ()) -> Array:
         """The elements of the named variables, or of all, on their own scales."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_mgp.core.arrays import Array, chunks, map_eigenvalues
+from pymc_mgp.core.optimize import curvature
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.mode import Peak
-from pymc_mgp.model.optimize import curvature
 
 _MOST_NUMBERS = 4_000_000
 _HIGHEST_LEVERAGE = 0.75
@@ -33,7 +33,7 @@ class Influence:
 
 
 def prior_curvature(density: Density, point: Array, axes: Array) -> Array:
-    bend = np.nan_to_num(curvature(density.prior_gradient, point, axes, 1e-3))
+    bend = np.nan_to_num(curvature(lambda at: density.prior(at)[1], point, axes, 1e-3))
     return map_eigenvalues(bend, lambda values: np.maximum(values, 0))
 
 

@@ -8,10 +8,10 @@ from pymc.distributions.continuous import FlatRV, HalfFlatRV
 
 from pymc_mgp.core.arrays import Array, symmetric
 from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.optimize import Objective, climb, curvature, inverse_root
 from pymc_mgp.core.quasirandom import balanced_normal_points, normal_points
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.layout import Layout
-from pymc_mgp.model.optimize import Objective, climb, curvature, inverse_root
 
 _ROUNDS = 20
 # Another mode matters if its mass is above this share of the main one's.

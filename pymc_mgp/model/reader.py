@@ -14,6 +14,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, Graph, Values, check_backend
+from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.rewriting import rebuild, untraced
 from pymc_mgp.model.graphs import ModelGraphs
 from pymc_mgp.model.labelled import plain
@@ -44,6 +45,9 @@ class ModelData:
     """The value of each ``pm.Data``."""
     initial: Array
     backend: Backend
+    plan: Plan = field(default_factory=Plan)
+    copies: Array | None = None
+    """How often each row was drawn, if this is a bootstrap sample."""
 
     @property
     def values(self) -> Values:

@@ -122,6 +122,21 @@ class RowGraphs:
             )
         return self.cache["scorer"]
 
+    @cached_property
+    def weighted_scorer(self) -> Graph:
+        """From points, rows, weights and responses, to each path's total and its gradient."""
+        weights = pt.dmatrix("weights")
+        inputs = [self._points, self._rows, weights, *self._responses]
+        [total] = rebuild([(weights * self._logp).sum(axis=1)], {}, inline)
+
+        def total_at(*given: TensorVariable) -> TensorVariable:
+            return rebuild(
+                [total], {old: old.type.filter_variable(new) for old, new in zip(inputs, given)}
+            )[0]
+
+        outputs = self._scored and with_gradient([(weights * self._logp).sum(axis=1)], inputs[:1])
+        return Graph(inputs, outputs or [total, central_differences(total_at, *inputs)])
+
     def use_differences(self) -> None:
         """Give up on the symbolic gradient, which has been seen to fail."""
         self._scored = None

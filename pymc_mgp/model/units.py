@@ -1,56 +1,22 @@
 """Cluster labels and sampling weights, as one value for each row of the model's likelihoods."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Graph
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.rewriting import rebuild
+from pymc_mgp.core.units import Units, as_labels, as_weights
 from pymc_mgp.model.density import Density
+from pymc_mgp.model.reader import ModelData
 
 type PerRow = Any
 """An array-like, the name of a ``pm.Data``, or a dict of either by observed variable."""
-
-FEWEST_CLUSTERS, ENOUGH_CLUSTERS = 10, 50
-
-
-@dataclass(frozen=True)
-class Units:
-    """The independent units of a sample: its rows, or its clusters."""
-
-    count: int
-    clusters: Array | None
-    """For each row, its cluster's number."""
-    weights: Array | None
-    """For each row, its sampling weight. The positive ones average 1."""
-
-    def spread_over_rows(self, values: Array) -> Array:
-        """Multiply each row's sampling weight by its unit's value, for a batch of values."""
-        if self.clusters is not None:
-            values = values[:, self.clusters]
-        elif self.weights is not None:
-            values = values[:, np.cumsum(self.weights > 0) - 1]
-        return values if self.weights is None else values * self.weights
-
-    def caveats(self, parameters: int, rows_per_parameter: int = 2) -> tuple[str, ...]:
-        if self.clusters is not None and self.count < ENOUGH_CLUSTERS:
-            return (
-                f"There are only {self.count} clusters; with fewer than {ENOUGH_CLUSTERS}, "
-                "intervals tend to be too narrow.",
-            )
-        if self.count < max(10, rows_per_parameter * parameters):
-            return (
-                f"{self.count} rows are too few to measure the spread of {parameters} parameters "
-                "without relying on the model, so intervals may be too narrow.",
-            )
-        return ()
 
 
 def _observed_mask(density: Density, name: str) -> Array | None:
@@ -104,21 +70,12 @@ def _per_row(
     return np.concatenate(parts)
 
 
-def _labels(given: Any) -> Array:
-    labels = np.asarray(given, dtype=None if hasattr(given, "dtype") else object)
-    if pd.isna(labels).any() or np.ma.is_masked(given):
-        raise ValueError("`clusters` has missing labels. Every row must belong to a cluster.")
-    return labels
-
-
-def _weights(given: Any) -> Array:
-    try:
-        weights = np.asarray(given, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"`weights` must be numbers: {error}") from error
-    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
-        raise ValueError("`weights` must be finite and not negative, and not all zero.")
-    return weights
+def refuse_bagging(data: ModelData, engine: object) -> None:
+    if data.copies is not None:
+        raise ValueError(
+            f"On a model, {type(engine).__name__} already has the sampling variance that Bagged "
+            "would add. Use it alone, or Bagged(Parametric())."
+        )
 
 
 def require_rows(density: Density, purpose: str) -> None:
@@ -145,23 +102,9 @@ def require_rows(density: Density, purpose: str) -> None:
 
 
 def read_units(density: Density, clusters: PerRow, weights: PerRow) -> Units:
-    present = np.ones(density.rows, dtype=bool)
-    if weights is not None:
-        weights = _per_row("weights", weights, density, _weights)
-        weights = weights / weights.max()
-        present = weights > 0
-        weights /= weights[present].mean()
-    if clusters is None:
-        return Units(int(present.sum()), None, weights)
-
-    codes = np.zeros(density.rows, dtype=int)
-    codes[present], labels = pd.factorize(_per_row("clusters", clusters, density, _labels)[present])
-    count, parameters = len(labels), density.layout.size
-    if count < FEWEST_CLUSTERS or count <= parameters:
-        raise UnsupportedModelError(
-            next(iter(density.row_shapes)),
-            f"has {count} clusters, too few to measure the uncertainty of {parameters} parameters: "
-            f"at least {max(FEWEST_CLUSTERS, parameters + 1)} are needed. Use finer clusters, or "
-            "model them as group effects.",
-        )
-    return Units(count, codes, weights)
+    labels = None if clusters is None else _per_row("clusters", clusters, density, as_labels)
+    weights = None if weights is None else _per_row("weights", weights, density, as_weights)
+    units = Units.of(density.rows, labels, weights)
+    if units.clustered:
+        units.require_enough(next(iter(density.row_shapes)), density.layout.size)
+    return units

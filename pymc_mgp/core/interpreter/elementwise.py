@@ -58,6 +58,8 @@ def _power(base: Array, exponent: Array) -> Array:
 _FORMULAS: dict[type, Kernel] = {
     ps.Cast: lambda x: x,
     ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    # SciPy's erfinv is several times slower, for accuracy near zero that is not needed here.
+    ps.Erfinv: lambda x: import_module("scipy.special").erfcinv(1 - x),
     ps.Identity: lambda x: x,
     ps.Log1mexp: _log1mexp,
     ps.Pow: _power,

@@ -14,8 +14,8 @@ from pymc_mgp.core.arrays import (
     solve_lower,
     symmetric,
 )
+from pymc_mgp.core.optimize import inverse_root
 from pymc_mgp.model.nested.partition import Partition
-from pymc_mgp.model.optimize import inverse_root
 
 _NUMBERS_PER_CHUNK = 3_000_000
 _STEP = 1e-4

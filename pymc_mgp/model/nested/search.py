@@ -6,11 +6,11 @@ import numpy as np
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.optimize import inverse_root
 from pymc_mgp.core.quasirandom import normal_points
 from pymc_mgp.model.mode import NEGLIGIBLE_MASS, Peak, no_mode, several_modes
 from pymc_mgp.model.nested.conditional import Conditional, fit_conditionals, tangents
 from pymc_mgp.model.nested.partition import Partition
-from pymc_mgp.model.optimize import inverse_root
 
 _PRECISE = 3e-3
 _LENGTHS = np.array([1, 0.4, 0.1, 0.02, 2.5, 6])

@@ -1,0 +1,1 @@
+"""Completed populations, for a batch of paths: what functionals are read from."""

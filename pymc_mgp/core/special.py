@@ -1,0 +1,34 @@
+"""The standard normal law, for NumPy arrays and symbolic tensors alike."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_mgp.core.arrays import Array
+
+_ROOT_TWO = np.sqrt(2.0)
+
+
+def _functions(x: Any) -> Any:
+    # scipy.special is imported late, since `import pymc` does not pay for it.
+    return pt if isinstance(x, pt.TensorVariable) else import_module("scipy.special")
+
+
+def normal_cdf(x: Any) -> Any:
+    return 0.5 * _functions(x).erfc(x / -_ROOT_TWO)
+
+
+def probit(u: Any) -> Any:
+    return _ROOT_TWO * _functions(u).erfinv(2 * u - 1)
+
+
+def normal_rule(size: int) -> tuple[Array, Array]:
+    """Nodes and weights for a standard normal: Gauss-Hermite if few, evenly spaced if many."""
+    if size <= 20:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(size)
+    else:
+        nodes = np.linspace(-6, 6, size)
+        weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()

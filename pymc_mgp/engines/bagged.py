@@ -1,0 +1,91 @@
+"""Any engine, refitted on bootstrap samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_mgp.core.data import Data
+from pymc_mgp.core.engine import Engine, Fitted, State, outside_graphs
+from pymc_mgp.core.plan import check_count
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Bags(Fitted[Any]):
+    """Stands in for the fits, each of which serves one block of paths."""
+
+    whole: Fitted = outside_graphs()
+    refit: Callable[[np.random.Generator], Fitted] = outside_graphs()
+    bags: int
+
+    @property
+    def limit_stages(self) -> int | None:
+        return self.whole.limit_stages
+
+    def block_size(self, paths: int) -> int:
+        return min(-(-paths // self.bags), self.whole.block_size(paths))
+
+    def for_block(self, rng: np.random.Generator) -> Fitted:
+        return self.refit(rng)
+
+    def init(self, paths: int, rng: np.random.Generator) -> State:
+        return self.whole.init(paths, rng)
+
+    def population(self, state: State) -> Any:
+        return self.whole.population(state)
+
+
+@dataclass(frozen=True, eq=False)
+class Bagged(Engine):
+    """Refit an engine on bootstrap samples of the rows, and pool the paths.
+
+    The limit's variance is the sampling variance plus the engine's own, so intervals cover even if
+    the engine's are too narrow, and are √2 too wide if they were right (Wang, Fong and Frazier
+    2026, arXiv:2609.30622). Paths from one bag are correlated, which the effective sample size shows.
+
+    Parameters
+    ----------
+    engine : Engine
+    bags : int
+        Bootstrap samples per chain. Each costs one fit.
+    """
+
+    engine: Engine
+    bags: int = 50
+
+    def __post_init__(self) -> None:
+        check_count("bags", self.bags)
+        if not isinstance(self.engine, Engine):
+            raise TypeError(f"Bagged takes an engine such as mgp.Gaussian(), got {self.engine!r}.")
+        if any(getattr(self.engine, name, None) is not None for name in ("clusters", "weights")):
+            raise ValueError(
+                "Bagged resamples single rows, so it cannot honour `clusters` or `weights`."
+            )
+        for name in ("fits", "covariates", "has_density", "multivariate"):
+            object.__setattr__(self, name, getattr(self.engine, name))
+
+    def fit(self, data: Any) -> Fitted:
+        whole = self.engine.fit(data)
+        return _Bags(
+            observed=whole.observed,
+            record=whole.record,
+            whole=whole,
+            refit=_Refit(self.engine, data, whole.observed),
+            bags=self.bags,
+        )
+
+
+@dataclass(frozen=True)
+class _Refit:
+    engine: Engine
+    data: Any
+    rows: int
+
+    def __call__(self, rng: np.random.Generator) -> Fitted:
+        rows = rng.integers(self.rows, size=self.rows)
+        if not isinstance(self.data, Data):
+            return self.engine.fit(
+                replace(self.data, copies=np.bincount(rows, minlength=self.rows))
+            )
+        return self.engine.fit(self.data.take(rows))

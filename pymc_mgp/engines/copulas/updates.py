@@ -1,0 +1,79 @@
+"""The update formulas, which serve both for observed rows and for simulated ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.special import normal_cdf, probit
+
+EDGE = 1e-6
+"""Levels are kept this far from 0 and 1, as in the paper's program."""
+
+
+def step_size(i: Any) -> Any:
+    return (2 - 1 / i) / (i + 1)
+
+
+def normal_score(level: Any) -> Any:
+    return probit(level.clip(EDGE, 1 - EDGE))
+
+
+def conditional_cdf(a: Any, b: Any, rho: Any) -> Any:
+    """The Gaussian copula's cdf at normal score ``a``, given ``b``."""
+    return normal_cdf((a - rho * b) / (1 - rho**2) ** 0.5)
+
+
+def log_copula(a: Any, b: Any, rho: Any) -> Any:
+    """The log of the Gaussian copula's density, at normal scores."""
+    log = pt.log if isinstance(rho, pt.TensorVariable) else np.log
+    return (rho * a * (2 * b - rho * a) - (rho * b) ** 2) / (2 - 2 * rho**2) - log(1 - rho**2) / 2
+
+
+def copula_update(
+    levels: Sequence[Any], density: Any, scores: Sequence[Any], rhos: Sequence[Any], weight: Any
+) -> list[Any]:
+    """Absorb one row, given its normal scores: the new conditional cdfs, then the new density."""
+    updated, kernel = [], None
+    for level, score, rho in zip(levels, scores, rhos):
+        a = normal_score(level)
+        share = weight if kernel is None else localised(weight, kernel)
+        target = conditional_cdf(a, score, rho).clip(EDGE, 1 - EDGE)
+        updated.append(level + share * (target - level))
+        factor = pt.exp(log_copula(a, score, rho))
+        kernel = factor if kernel is None else kernel * factor
+    return [*updated, density * (1 - weight + weight * kernel)]
+
+
+def class_update(chance: Any, at_row: Any, label: Any, rho: Any, weight: Any) -> Any:
+    """Absorb one label, seen where the chance of a 1 was ``at_row``."""
+    chance, at_row = (x.clip(5e-5, 1 - 5e-5) for x in (chance, at_row))
+    both = pt.minimum(chance, at_row)
+    target = both * (label / at_row) + (chance - both) * ((1 - label) / (1 - at_row))
+    return chance + weight * rho * (target - chance)
+
+
+def localised(weight: Any, kernel: Any) -> Any:
+    """A step's size where the new row is ``kernel`` times as relevant as on average."""
+    return weight * kernel / (1 - weight + weight * kernel)
+
+
+def relevance(x: Array, other: Array, rho_x: Array) -> Array:
+    """How much a row at ``other`` bears on ``x``. Covariates run along the last axis."""
+    columns = (log_copula(x[..., j], other[..., j], rho_x[..., j]) for j in range(x.shape[-1]))
+    return np.exp(np.minimum(sum(columns), 300))
+
+
+def run_weight(total: Any, spread: Any, kernel: Any) -> Any:
+    """The size of one step that has the variance of a whole run of localised ones."""
+    size = spread**2 / total
+    return pt.sqrt(-pt.expm1(total / size * pt.log1p(-(localised(size, kernel) ** 2))))
+
+
+def node_scores(rho: float, fine: bool) -> Array:
+    """Normal scores at which to track a map that varies on the copula's own scale."""
+    spacing = min(np.sqrt(1 - rho**2) / rho, 0.8) * (0.3 if fine else 0.55)
+    reach = 4.7 if fine else 4.0
+    return np.linspace(-reach, reach, min(2 * int(np.ceil(reach / spacing)) + 1, 401))

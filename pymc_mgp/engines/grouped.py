@@ -1,0 +1,53 @@
+"""Fit an engine that knows no covariates to each group of rows, and join the populations."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pymc_mgp.core.backends import Backend
+from pymc_mgp.core.data import Data, checked
+from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.loop import Loop, Progress
+from pymc_mgp.core.populations.joint import Conditionals
+
+
+class GroupedLoop:
+    """Stands in for a :class:`Loop`. The groups' shares of the population follow a Pólya urn."""
+
+    def __init__(self, engine: Engine, data: Data, backend: Backend) -> None:
+        assert data.X is not None
+        if unused := [column for column in data.X if column not in data.needs.split_by]:
+            raise ValueError(
+                f"{type(engine).__name__} can use `X` only to split the rows with `by=`, and nothing "
+                f"splits on {unused}. For covariates, use CopulaRegression, CopulaClassifier, "
+                "QuantileRegression or BayesianBootstrap."
+            )
+        self._X, self._cells, self._plan, self._loops = data.X, data.cells(), data.plan, []
+        for cell in range(self._cells.max() + 1):
+            group = data.take(np.flatnonzero(self._cells == cell))
+            checked(group.y, f"`y` where X is {self._X[self._cells == cell].iloc[0].to_dict()}")
+            self._loops.append(Loop(engine.fit(replace(group, X=None)), data.plan, backend))
+        caveats = tuple(dict.fromkeys(x for loop in self._loops for x in loop.record.caveats))
+        self.record = replace(self._loops[0].record, caveats=caveats)
+
+    def block_size(self, paths: int) -> int:
+        return max(
+            1, min(loop.block_size(paths) for loop in self._loops) // (1 + len(self._loops) // 8)
+        )
+
+    def block(self, paths: int, rng: np.random.Generator, progress: Progress) -> Iterator[Any]:
+        counts, groups = np.bincount(self._cells), len(self._loops)
+        limit = rng.dirichlet(counts, paths)
+        runs = [
+            loop.block(paths, each, lambda x: progress(x / groups))
+            for loop, each in zip(self._loops, rng.spawn(groups))
+        ]
+        shares, done = np.tile(counts, (paths, 1)), 0
+        for step, laws in zip(self._plan.readings, zip(*runs, strict=True), strict=True):
+            if np.isfinite(step):
+                shares, done = shares + rng.multinomial(groups * int(step - done), limit), step
+            yield Conditionals(
+                self._X, laws.__getitem__, 0, self._cells, shares if np.isfinite(step) else limit
+            )

@@ -1,0 +1,107 @@
+"""A kernel density estimate that grows by its own draws."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.data import Data, numbers
+from pymc_mgp.core.engine import Engine, Fitted, State
+from pymc_mgp.core.populations.normal import NormalMixture
+from pymc_mgp.core.populations.reweighted import segment_edges
+from pymc_mgp.engines.margins import refuse_lumps
+
+_MOST_ATOMS = 600
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _GrowingEstimate(Fitted[NormalMixture]):
+    """The state is each kernel's centre, variance and weight. Those still to come weigh nothing."""
+
+    start: Array
+    """The three arrays for one path."""
+    first_free: Array
+    bandwidth: float
+    decay: float
+
+    def init(self, paths: int, rng: np.random.Generator) -> State:
+        return tuple(np.tile(each, (paths, 1)) for each in self.start)
+
+    def _variance(self, i: Any) -> Any:
+        return self.bandwidth**2 * (i / self.observed) ** (-2 * self.decay)
+
+    def draw(self, state: State, i: TensorVariable, rng: Any) -> TensorVariable:
+        centres, variances, weights = state
+        paths = pt.arange(centres.shape[0])
+        # Every path has the same weights until the limit is taken.
+        ball = (i - 1) * rng().uniform(size=(centres.shape[0],))[1]
+        chosen = pt.searchsorted(weights[0].cumsum(), ball, side="right")
+        return rng().normal(centres[paths, chosen], pt.sqrt(variances[paths, chosen]))[1]
+
+    def update(self, state: State, row: TensorVariable, i: TensorVariable) -> State:
+        slot = self.first_free + i - self.observed - 1
+        return tuple(x[:, slot].set(new) for x, new in zip(state, (row, self._variance(i), 1.0)))
+
+    def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
+        """Each kernel's descendants take a Dirichlet share, around a centre that has wandered."""
+        centres, variances, weights = state
+        added = self._variance(weights[0].sum()) / (2 * self.decay)
+        # This much wandering gives the population's mean the variance that the plain loop does.
+        wander = (variances + added * 2 * self.decay / (1 + 2 * self.decay)) / (1 + weights)
+        moved = rng().normal(centres, pt.sqrt(wander))[1]
+        return moved, variances + added - wander, rng().gamma(weights, scale=1.0)[1]
+
+    def population(self, state: State) -> NormalMixture:
+        used = state[2].any(axis=0)
+        return NormalMixture(state[0][:, used], np.sqrt(state[1][:, used]), state[2][:, used])
+
+
+@dataclass(frozen=True)
+class Kernel(Engine):
+    """Each row is an earlier one plus normal noise, whose scale shrinks as rows accumulate.
+
+    This is no martingale, since each step adds variance, but it is almost conditionally identically
+    distributed, so the posterior exists (Battiston and Cappello 2025, arXiv:2507.21874).
+
+    Parameters
+    ----------
+    bandwidth : float, optional
+        The noise's standard deviation for the observed rows. By default, the one that makes the
+        limit's expected density the estimate of Silverman's rule.
+    decay : float
+        Row ``i`` gets the bandwidth times ``(i / n) ** -decay``.
+    """
+
+    bandwidth: float | None = None
+    decay: float = 0.2
+
+    def __post_init__(self) -> None:
+        if not (
+            numbers("decay", self.decay) > 0
+            and (self.bandwidth is None or numbers("bandwidth", self.bandwidth) > 0)
+        ):
+            raise ValueError("`bandwidth` and `decay` must be positive.")
+
+    def fit(self, data: Data) -> Fitted:
+        y, bandwidth = np.sort(data.y), self.bandwidth
+        if bandwidth is None:
+            resolution = refuse_lumps(y, "Kernel")
+            spread = min(y.std(), np.ptp(np.quantile(y, [0.25, 0.75])) / 1.34) or y.std()
+            rule = max(0.9 * spread * len(y) ** -0.2, 0.7 * resolution)
+            bandwidth = rule / np.sqrt(1 + 1 / (2 * self.decay))
+        # With many rows, close neighbours share one kernel.
+        edges = segment_edges(y, _MOST_ATOMS) if len(y) > _MOST_ATOMS else np.arange(len(y) + 1)
+        counts = np.diff(edges)
+        centres = np.add.reduceat(y, edges[:-1]) / counts
+        within = np.add.reduceat((y - centres.repeat(counts)) ** 2, edges[:-1]) / counts
+        start = np.pad([centres, bandwidth**2 + within, counts], ((0, 0), (0, data.plan.steps)))
+        return _GrowingEstimate(
+            observed=len(y),
+            start=start,
+            first_free=np.array(len(centres)),
+            bandwidth=float(bandwidth),
+            decay=float(self.decay),
+        )

@@ -1,0 +1,129 @@
+"""Paths of a quantile function that is linear in the covariates, if there are any."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.engine import Fitted, State, outside_graphs
+from pymc_mgp.core.plan import stages
+from pymc_mgp.core.populations.distribution import (
+    Distribution,
+    interpolate_columns,
+    interpolate_rows,
+)
+from pymc_mgp.core.special import normal_rule, probit
+from pymc_mgp.engines.copulas.updates import conditional_cdf
+from pymc_mgp.engines.covariates import Covariates, bootstrap_weights, draw_rows
+
+LEVELS = np.arange(1, 200) / 200
+CELL_EDGES = np.concatenate([[0], (LEVELS[1:] + LEVELS[:-1]) / 2, [1]])
+
+
+def step_size(i: Any) -> Any:
+    return 1 / (i + 1)
+
+
+def bandwidth(i: Any, c: Any, k: Any) -> Any:
+    return (1 - c * i**-k) ** 0.5
+
+
+def noise_root(after: int, c: float, k: float) -> Array:
+    """A square root of the covariance, across the levels, of all the steps after row ``after``."""
+    scores, chances = normal_rule(500)
+    covariance = np.zeros((len(LEVELS), len(LEVELS)))
+    for time, _, spread in zip(*stages(step_size, after, 5)):
+        steps = LEVELS - conditional_cdf(probit(LEVELS), scores[:, None], bandwidth(time, c, k))
+        covariance += spread**2 * (steps.T * chances) @ steps
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 2e-5 * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept])
+
+
+@dataclass(frozen=True)
+class QuantileFunction(Distribution):
+    unsorted: Array
+    offsets: Array
+    """From each level's quantile to the mean of the cell that it stands for."""
+
+    @cached_property
+    def _values(self) -> Array:
+        return np.sort(self.unsorted, axis=1)
+
+    def atoms(self) -> tuple[Array, Array]:
+        return self._values + self.offsets, np.diff(CELL_EDGES)[None]
+
+    def quantile(self, levels: Array) -> Array:
+        if levels.min() < LEVELS[0] or levels.max() > LEVELS[-1]:
+            raise ValueError(
+                f"The quantile engines track levels from {LEVELS[0]} to {LEVELS[-1]}. Farther out, "
+                "use BayesianBootstrap with many rows, or a model of the tail."
+            )
+        return interpolate_columns(levels, LEVELS, self._values)
+
+    def cdf(self, points: Array) -> Array:
+        levels = interpolate_rows(points, self._values, LEVELS[None])
+        return np.where(
+            points < self._values[:, :1], 0, np.where(points > self._values[:, -1:], 1, levels)
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class QuantilePaths(Fitted[Any]):
+    """The state is the coefficients at each level, and the cumulative weights of the covariates."""
+
+    start: Array
+    """Shape ``(coefficients, levels)``."""
+    gain: Array
+    """What multiplies the step size at each level."""
+    directions: Array
+    """The direction in which each observed row's covariates move the coefficients."""
+    products: Array
+    """Their outer products, flattened."""
+    root: Array
+    c: float
+    k: float
+    size: int
+    offsets: Array = outside_graphs()
+    covariates: Covariates | None = outside_graphs()
+
+    @property
+    def numbers_per_path(self) -> int:
+        cells = 0 if self.covariates is None else len(np.unique(self.covariates.cell_of_row))
+        return max(len(self.directions), len(LEVELS) * max(self.size, cells))
+
+    def init(self, paths: int, rng: np.random.Generator) -> State:
+        return np.tile(self.start, (paths, 1, 1)), bootstrap_weights(
+            paths, len(self.directions), rng
+        )
+
+    def draw(self, state: State, i: TensorVariable, rng: Any) -> tuple[Any, Any]:
+        return draw_rows(state[1], rng), rng().normal(size=(state[0].shape[0], 1))[1]
+
+    def update(self, state: State, row: tuple[Any, Any], i: TensorVariable) -> State:
+        rho = bandwidth(i.astype("float64"), self.c, self.k)
+        step = step_size(i) * self.gain * (LEVELS - conditional_cdf(probit(LEVELS), row[1], rho))
+        return state[0] + self.directions[row[0]][:, :, None] * step[:, None], state[1]
+
+    def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
+        """The steps do not depend on the state, so their sum is close to a Gaussian process."""
+        coefficients, cumulative = state
+        paths, rank = coefficients.shape[0], self.root.shape[1]
+        noise = rng().normal(size=(paths, self.size, rank))[1]
+        if self.size > 1:
+            weights = cumulative[:, 1:] - cumulative[:, :-1]
+            moments = cumulative[:, :1] * self.products[0] + weights @ self.products[1:]
+            noise = pt.linalg.cholesky(moments.reshape((paths, self.size, self.size))) @ noise
+        return coefficients + noise @ (self.root.T * self.gain), cumulative
+
+    def population(self, state: State) -> Any:
+        if self.covariates is None:
+            return QuantileFunction(state[0][:, 0], self.offsets)
+        points = np.pad(self.covariates.points, ((0, 0), (1, 0)), constant_values=1)
+        return self.covariates.joint(
+            lambda j: QuantileFunction(points[j] @ state[0], self.offsets), state[1]
+        )

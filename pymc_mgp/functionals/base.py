@@ -1,0 +1,126 @@
+"""What a functional declares, and how ``at=`` and ``by=`` choose the laws that it reads."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from inspect import Parameter, signature
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.data import as_frame
+from pymc_mgp.core.populations.distribution import Distribution
+from pymc_mgp.core.populations.joint import Selection
+
+MOST_GROUPS = 1000
+
+
+class Axis(NamedTuple):
+    name: str
+    labels: Any
+
+
+type Statistic = Callable[[Distribution, Array | None], Array]
+"""From a law, and its atoms' covariates if it asked for them, to one result per path."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Functional:
+    make_statistic: Callable[[], Statistic]
+    """Called once for each law that is read, since a statistic may keep what it has learned."""
+    at: Any = None
+    by: Hashable | None = None
+    axes: tuple[Axis, ...] = ()
+    """The labelled axes of the statistic's result."""
+    per_column: bool = False
+    """Whether it applies to each column of ``y`` in turn."""
+    points: Array | None = None
+    levels: Array | None = None
+    is_density: bool = False
+    reads_rows: bool = False
+    reads_covariates: bool = False
+    contrast: Callable[[Array, Axis], tuple[Array, Axis | None]] | None = None
+    """Turns the results along ``by``, the second axis, into comparisons."""
+
+    def selections(self, X: pd.DataFrame | None) -> tuple[list[Selection], list[Axis]]:
+        """The conditions on ``X`` of every law to read, and the axes that they form."""
+        conditions: list[dict[Hashable, Any]] = [{}]
+        axes = []
+        if X is None and (self.at is not None or self.by is not None):
+            raise ValueError("`at=` and `by=` refer to covariates, so pass `X`.")
+        if X is not None and self.by is not None:
+            if not isinstance(self.by, Hashable) or self.by not in X.columns:
+                raise ValueError(
+                    f"`by` must be a column of `X`, {list(X.columns)}; got {self.by!r}."
+                )
+            groups = pd.Categorical(X[self.by]).remove_unused_categories().categories
+            if len(groups) > MOST_GROUPS:
+                raise ValueError(
+                    f"`by={self.by!r}` makes {len(groups):,} groups; the limit is {MOST_GROUPS:,}."
+                )
+            conditions = [{self.by: group} for group in groups]
+            axes.append(Axis(self.by if isinstance(self.by, str) else "by", groups))
+        if X is not None and self.at is not None:
+            at, axis = _points(self.at, X.drop(columns=[] if self.by is None else [self.by]))
+            conditions = [group | point for group in conditions for point in at.to_dict("records")]
+            axes += axis
+        return [Selection(each) for each in conditions], axes
+
+
+def _points(given: Any, X: pd.DataFrame) -> tuple[pd.DataFrame, list[Axis]]:
+    """Covariate values as a table with the columns of ``X``; a lone scalar adds no axis."""
+    if isinstance(given, pd.Series) and set(given.index) == set(X.columns) and X.shape[1] > 1:
+        given = given.to_frame().T
+    if isinstance(given, Mapping):
+        given = dict(zip(given, np.broadcast_arrays(*map(np.atleast_1d, given.values()))))
+    scalar = np.isscalar(given)
+    at = as_frame("at", [given] if scalar else given)
+    if not set(at.columns) <= set(X.columns) or at.columns.equals(pd.RangeIndex(1)):
+        named = any(isinstance(x, str) for x in at.columns) and any(
+            isinstance(x, str) for x in X.columns
+        )
+        at = at.T if at.shape == (X.shape[1], 1) and X.shape[1] > 1 else at
+        if at.shape[1] != X.shape[1] or named:
+            raise ValueError(
+                f"`at` must have the columns of `X`, {list(X.columns)}; got {list(at.columns)}."
+            )
+        at = at.set_axis(X.columns, axis=1)
+    if at.empty:
+        raise ValueError("`at` is empty.")
+    labels = at.index
+    if at.shape[1] == 1 and labels.equals(pd.RangeIndex(len(at))) and at.iloc[:, 0].is_unique:
+        labels = pd.Index(at.iloc[:, 0]).rename(None)
+    return at, [] if scalar else [
+        Axis(labels.name if isinstance(labels.name, str) else "at", labels)
+    ]
+
+
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether the function requires at least ``count`` positional arguments, or names an ``X``."""
+    parameters = signature(function).parameters.values()
+    required = [
+        x for x in parameters if x.default is Parameter.empty and x.kind < Parameter.KEYWORD_ONLY
+    ]
+    return len(required) >= count or any(
+        x.kind is Parameter.VAR_POSITIONAL or x.name == "X" for x in parameters
+    )
+
+
+def each_path(law: Distribution) -> tuple[Array, Array]:
+    """The atoms and their weights, with a row for every path."""
+    values, weights = law.atoms()
+    paths = max(len(values), len(weights))
+    return tuple(np.broadcast_to(x, (paths, *x.shape[1:])) for x in (values, weights))  # type: ignore[return-value]
+
+
+def from_callable(function: Callable[..., Any]) -> Functional:
+    def statistic(law: Distribution, X: Array | None) -> Array:
+        extra = () if X is None else (X,)
+        # Copies, so that a function that sorts in place spoils no other path.
+        results = [function(v.copy(), w.copy(), *extra) for v, w in zip(*each_path(law))]
+        return np.array(results, dtype=float)
+
+    return Functional(
+        make_statistic=lambda: statistic, reads_rows=True, reads_covariates=takes(function, 3)
+    )

@@ -1,0 +1,149 @@
+"""Check functionals against an engine and its data, then read them off populations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.data import Needs, numbers
+from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.populations.distribution import Distribution
+from pymc_mgp.core.populations.joint import Joint
+from pymc_mgp.functionals.base import Axis, Functional, from_callable
+
+_FEWEST_TAIL_ROWS = 2.5
+
+
+class Reader:
+    """Reads one functional. ``axes`` labels its result, once that has been read."""
+
+    def __init__(
+        self, functional: Functional, X: pd.DataFrame | None, columns: Axis | None
+    ) -> None:
+        self.functional, self._columns = functional, columns if functional.per_column else None
+        self.selections, self._outer = functional.selections(X)
+        self.first_point: int | None = None
+        """Where its selections come among the points that a regression engine tracks."""
+        self._statistics = [functional.make_statistic() for _ in self.selections]
+        self.axes: list[Axis] = []
+
+    def _one(self, population: Any, number: int) -> Array:
+        selection, statistic, X = self.selections[number], self._statistics[number], None
+        law: Distribution = population
+        if isinstance(population, Joint):
+            tracked = self.first_point is not None
+            law = (
+                population.given(self.first_point + number)
+                if tracked
+                else population.within(selection)
+            )  # type: ignore[operator]
+            if self.functional.reads_covariates and tracked:
+                point = [selection.conditions[column] for column in population.X.columns]
+                X = np.tile(point, (law.atoms()[1].shape[1], 1))
+            elif self.functional.reads_covariates:
+                X = population.X.to_numpy()[population.atom_rows(selection)]
+        if self._columns is None:
+            return statistic(law, X)
+        return np.stack([statistic(column, X) for column in law.columns()], axis=-1)
+
+    def __call__(self, population: Any) -> Array:
+        values = np.stack([self._one(population, i) for i in range(len(self.selections))], axis=1)
+        outer: list[Axis | None] = list(self._outer)
+        values = values.reshape(
+            len(values), *(len(x.labels) for x in self._outer), *values.shape[2:]
+        )
+        if self.functional.contrast:
+            values, outer[0] = self.functional.contrast(values, self._outer[0])
+        self.axes = list(filter(None, [*outer, *self.functional.axes, self._columns]))
+        return values
+
+
+def _functional(name: Any, given: Any) -> Functional:
+    if not isinstance(name, str) or name in ("chain", "draw", "step"):
+        raise ValueError(f"Functionals need names other than chain, draw and step; got {name!r}.")
+    if getattr(given, "__module__", "").startswith("pymc_mgp.") and callable(given):
+        raise TypeError(f"Call the functional for {name!r}: F.{given.__name__}(...).")
+    if not (isinstance(given, Functional) or callable(given)):
+        raise TypeError(f"{name!r} must be a functional such as F.mean(), or a callable.")
+    return given if isinstance(given, Functional) else from_callable(given)
+
+
+def _check_pair(name: str, functional: Functional, engine: Engine, y: Array) -> None:
+    if functional.is_density and not engine.has_density:
+        raise ValueError(
+            f"{name!r} is a density, but {type(engine).__name__}'s populations have none. "
+            "Copula, CopulaRegression, Kernel, Gaussian and PlugIn would serve."
+        )
+    if functional.points is not None and functional.points.shape[1:] != y.shape[1:]:
+        raise ValueError(f"The points of {name!r} must have as many columns as `y` has.")
+    if functional.at is not None and engine.covariates == "groups":
+        raise ValueError(
+            f"{name!r} has `at=`, but {type(engine).__name__} does not model covariates. "
+            "CopulaRegression, CopulaClassifier and QuantileRegression would serve."
+        )
+
+
+def prepare(
+    functionals: Mapping[str, Any],
+    engine: Engine,
+    y: Array,
+    X: pd.DataFrame | None,
+    columns: Axis | None,
+) -> tuple[dict[str, Reader], Needs]:
+    if not isinstance(functionals, Mapping) or not functionals:
+        raise TypeError('`functionals` must be a dict by name, such as {"m": F.mean()}.')
+    readers, tracked = {}, []
+    for name, given in functionals.items():
+        functional = _functional(name, given)
+        _check_pair(name, functional, engine, y)
+        reader = readers[name] = Reader(functional, X, columns)
+        if functional.at is not None and engine.covariates == "regression" and X is not None:
+            points = pd.DataFrame([each.conditions for each in reader.selections])
+            if missing := [column for column in X.columns if column not in points]:
+                raise ValueError(f"`at` of {name!r} lacks the columns {missing} of `X`.")
+            points, reader.first_point = numbers("at", points[X.columns]), sum(map(len, tracked))
+            # Functionals at the same values share one tracked law.
+            for number, earlier in enumerate(tracked):
+                if np.array_equal(points, earlier):
+                    reader.first_point = sum(map(len, tracked[:number]))
+                    break
+            else:
+                tracked.append(points)
+
+    asked = [reader.functional for reader in readers.values()]
+    points = [each.points for each in asked if each.points is not None]
+    by_rows = [
+        x for reader in readers.values() if reader.first_point is None for x in reader.selections
+    ]
+    return readers, Needs(
+        density=any(each.is_density for each in asked),
+        points=np.concatenate(points) if points else None,
+        whole=any(x.points is None or (y.ndim > 1 and not x.is_density) for x in asked),
+        rows=any(each.reads_rows for each in asked),
+        at=np.vstack(tracked) if tracked else None,
+        over_covariates=bool(by_rows),
+        split_by=tuple(dict.fromkeys(column for x in by_rows for column in x.conditions)),
+    )
+
+
+def caveats(readers: Mapping[str, Reader], X: pd.DataFrame | None, rows: int) -> list[str]:
+    """Quantiles and groups that too few rows inform."""
+    found = []
+    for name, reader in readers.items():
+        by_rows = X is not None and reader.first_point is None
+        fewest = min(len(x.rows(X)) for x in reader.selections) if by_rows else rows
+        levels = reader.functional.levels
+        if fewest < min(10, rows):
+            found.append(
+                f"One group of {name!r} has only {fewest} rows; its interval may be too narrow."
+            )
+        elif (
+            levels is not None and fewest * np.minimum(levels, 1 - levels).min() < _FEWEST_TAIL_ROWS
+        ):
+            found.append(
+                f"Hardly any of the {fewest} rows lie beyond the most extreme level of {name!r}, so "
+                "the engine's assumptions about the tail decide it."
+            )
+    return found
