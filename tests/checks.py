@@ -81,3 +81,7 @@ def sandwich(X, residuals, curvature=1.0, clusters=None, weights=1.0):
     if clusters is not None:
         scores = np.array([scores[clusters == label].sum(axis=0) for label in np.unique(clusters)])
     return np.sqrt(np.diag(bread @ scores.T @ scores @ bread))
+
+
+def resample(rng, y, engine, functionals, X=None, **options):
+    return mgp.resample(y, engine, functionals, X, random_seed=rng, progressbar=False, **options)

@@ -18,7 +18,7 @@ from tests.checks import (
     flat,
     sources,
 )
-from tests.models import design, linear, linear_posterior
+from tests.models import design, linear, linear_posterior, normal_mean
 
 
 def assert_refused(rng, variables, cause, **options):
@@ -307,3 +307,66 @@ def test_labelled_tensors(rng):
     assert_moments(idata, "theta", y.sum(axis=0) / 31, 31**-0.5)
     assert list(idata.posterior.side) == ["left", "right"]
     assert sources(idata) == {"resampling"}
+
+
+@pytest.mark.parametrize("prior", ["wide", "unit", "conjugate"])
+def test_a_product_of_parameters_is_not_mistaken_for_group_effects(rng, prior):
+    group, x = np.arange(200) % 4, rng.normal(size=200)
+    with pm.Model():
+        sigma = pm.HalfNormal("sigma", 2)
+        level = pm.Normal(
+            "level", 0, {"wide": 10, "unit": 1, "conjugate": 10 * sigma}[prior], shape=4
+        )
+        mean = level[group] * pt.exp(pm.Normal("rate") * x)
+        pm.Normal("y", mean, sigma, observed=rng.normal((group - 1.5) * np.exp(0.3 * x)))
+        assert set(mgp.provenance(fit(rng, draws=1)).spread) == {"blend"}
+
+
+def test_many_parameters_with_few_rows_each(rng):
+    hits = rng.binomial(20, rng.uniform(size=200))
+    with pm.Model():
+        pm.Binomial("y", 20, pm.Beta("rate", 1, 1, shape=200), observed=hits)
+        idata = fit(rng)
+    exact = stats.beta(1 + hits, 21 - hits)
+    assert_moments(idata, "rate", exact.mean(), exact.std(), slack=0.02)
+
+
+def test_one_outlying_group_under_heavy_tails(rng):
+    y = rng.standard_t(3, (12, 3)) + 7 * (np.arange(12) == 0)[:, None]
+    with pm.Model():
+        effect = pm.HalfNormal("tau", 2) * pm.Normal("z", shape=(12, 1))
+        pm.StudentT("y", nu=3, mu=effect, observed=y)
+        try:
+            idata = fit(rng)
+        except mgp.UnsupportedModelError:
+            return assert_refused(rng, "z tau", None)
+    tau, u = 0.0125 + np.arange(280) / 40, np.linspace(-12, 14, 2601)
+    likelihood = stats.t(3).pdf(y[..., None] - u).prod(axis=1)
+    margins = np.log(stats.norm.pdf(u, 0, tau[:, None]) @ likelihood.T).sum(axis=1)
+    assert_matches_grid(idata, {"tau": tau}, lambda tau: margins - tau**2 / 8, slack=0.05)
+
+
+def test_missing_responses_of_a_likelihood_that_pymc_cannot_split(rng):
+    y = np.append(np.nan, rng.weibull(2, 60))
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pm.Weibull("y", 2, pm.Gamma("rate", 1, 1) ** -0.5, observed=y)
+    idata, total = fit_parametric(rng, model), 1 + np.nansum(y**2)
+    assert_cdf(idata, flat(idata, "rate"), stats.gamma(61, scale=1 / total).cdf)
+    assert_cdf(idata, flat(idata, "y_unobserved") ** 2, stats.lomax(61, scale=total).cdf)
+    assert sources(idata) == {"resampling", "predictive"}
+
+
+def test_an_empty_likelihood_beside_a_real_one(rng):
+    y = rng.normal(size=30)
+    with normal_mean(y) as model:
+        pm.Normal("none", model["theta"], 1, observed=y[:0])
+        assert_moments(fit_parametric(rng), "theta", y.sum() / 31, 31**-0.5)
+
+
+def test_an_angle_at_the_seam(rng):
+    y = rng.vonmises(np.pi, 4, 60)
+    with pm.Model():
+        pm.VonMises("y", pm.VonMises("angle", 0, 1e-3), 4, observed=y)
+        draws, resultant = flat(fit_parametric(rng), "angle"), 4 * np.exp(1j * y).sum()
+    turned = np.angle(np.exp(1j * draws) / resultant)
+    assert stats.kstest(turned, stats.vonmises(np.abs(resultant)).cdf).pvalue > 1e-5

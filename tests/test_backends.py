@@ -77,3 +77,11 @@ def test_auto_compiles_only_long_jobs():
     assert choose_backend("auto", 1e6) == "numpy"
     assert choose_backend("auto", 1e12) != "numpy"
     assert choose_backend("c", 1e6) == "c"
+
+
+def test_a_rejection_sampler_compiles(rng):
+    y = rng.poisson(3, 200)
+    with pm.Model():
+        pm.Truncated("y", pm.Poisson.dist(pm.Gamma("rate", 2, 1)), lower=1, observed=y[y > 0])
+        expected = flat(fit(rng, draws=10_000), "rate")
+        assert_moments(fit(rng, backend="numba"), "rate", expected.mean(), expected.std())

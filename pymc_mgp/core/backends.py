@@ -106,15 +106,10 @@ class Graph:
         inputs = [x.type() for x in roots]
         constants = {x: x.type.make_constant(value) for x, value in static.items()}
         outputs = clone_replace(self.outputs, dict(zip(roots, inputs)) | constants)
-        try:
-            return pytensor.function(
-                inputs, outputs, mode=_MODES[backend], on_unused_input="ignore", trust_input=True
-            )
-        except NotImplementedError as error:
-            raise BackendError(
-                f"The {backend!r} back end lacks an operation that this job needs: {error}. "
-                "Use backend='numpy'."
-            ) from error
+        mode = _MODES[backend]
+        return pytensor.function(
+            inputs, outputs, mode=mode, on_unused_input="ignore", trust_input=True
+        )
 
 
 class Function:
@@ -143,4 +138,12 @@ class Function:
             from pytensor.link.jax.dispatch import jax_typify
 
             generators = [jax_typify(generator) for generator in generators]
-        return [np.asarray(output) for output in self._linked(*arrays, *generators)]
+        try:
+            return [np.asarray(output) for output in self._linked(*arrays, *generators)]
+        except NotImplementedError as error:
+            if self._backend == "numpy":
+                raise
+            raise BackendError(
+                f"The {self._backend!r} back end lacks an operation that this job needs: {error}. "
+                "Use backend='numpy'."
+            ) from error

@@ -13,7 +13,7 @@ class UnsupportedModelError(ValueError):
     def __init__(self, variable: str, problem: str) -> None:
         # Both go into `args`, so that the error can be pickled back from a worker.
         super().__init__(variable, problem)
-        self.variable = variable
+        self.variable = str(variable)
         self.problem = problem
 
     def __str__(self) -> str:

@@ -9,21 +9,22 @@ from pytensor.tensor import TensorVariable
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data, numbers
-from pymc_mgp.core.engine import Engine, Fitted, State
+from pymc_mgp.core.engine import Engine, Fitted, State, outside_graphs
 from pymc_mgp.core.populations.normal import NormalMixture
 from pymc_mgp.core.populations.reweighted import segment_edges
-from pymc_mgp.engines.margins import refuse_lumps
+from pymc_mgp.engines.margins import Bounds, Rescaled, Scale, standardised
 
 _MOST_ATOMS = 600
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _GrowingEstimate(Fitted[NormalMixture]):
+class _GrowingEstimate(Fitted[Rescaled]):
     """The state is each kernel's centre, variance and weight. Those still to come weigh nothing."""
 
     start: Array
     """The three arrays for one path."""
     first_free: Array
+    scale: Scale = outside_graphs()
     bandwidth: float
     decay: float
 
@@ -54,9 +55,10 @@ class _GrowingEstimate(Fitted[NormalMixture]):
         moved = rng().normal(centres, pt.sqrt(wander))[1]
         return moved, variances + added - wander, rng().gamma(weights, scale=1.0)[1]
 
-    def population(self, state: State) -> NormalMixture:
+    def population(self, state: State) -> Rescaled:
         used = state[2].any(axis=0)
-        return NormalMixture(state[0][:, used], np.sqrt(state[1][:, used]), state[2][:, used])
+        law = NormalMixture(state[0][:, used], np.sqrt(state[1][:, used]), state[2][:, used])
+        return Rescaled(law, self.scale)
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,13 @@ class Kernel(Engine):
         limit's expected density the estimate of Silverman's rule.
     decay : float
         Row ``i`` gets the bandwidth times ``(i / n) ** -decay``.
+    bounds
+        As for :class:`Copula`. A given ``bandwidth`` is in the units of ``y``, and allows no bounds.
     """
 
     bandwidth: float | None = None
     decay: float = 0.2
+    bounds: Bounds = "auto"
 
     def __post_init__(self) -> None:
         if not (
@@ -84,13 +89,16 @@ class Kernel(Engine):
             and (self.bandwidth is None or numbers("bandwidth", self.bandwidth) > 0)
         ):
             raise ValueError("`bandwidth` and `decay` must be positive.")
+        if self.bandwidth is not None and self.bounds not in ("auto", (None, None)):
+            raise ValueError("Give `bandwidth` or `bounds`, not both.")
 
     def fit(self, data: Data) -> Fitted:
-        y, bandwidth = np.sort(data.y), self.bandwidth
+        y, bandwidth, scale = np.sort(data.y), self.bandwidth, Scale()
         if bandwidth is None:
-            resolution = refuse_lumps(y, "Kernel")
-            spread = min(y.std(), np.ptp(np.quantile(y, [0.25, 0.75])) / 1.34) or y.std()
-            rule = max(0.9 * spread * len(y) ** -0.2, 0.7 * resolution)
+            y, scale = standardised(y, self.bounds, True, "Kernel")
+            y.sort()
+            spread = min(1, np.ptp(np.quantile(y, [0.25, 0.75])) / 1.34) or 1
+            rule = 0.9 * spread * len(y) ** -0.2
             bandwidth = rule / np.sqrt(1 + 1 / (2 * self.decay))
         # With many rows, close neighbours share one kernel.
         edges = segment_edges(y, _MOST_ATOMS) if len(y) > _MOST_ATOMS else np.arange(len(y) + 1)
@@ -101,6 +109,7 @@ class Kernel(Engine):
         return _GrowingEstimate(
             observed=len(y),
             start=start,
+            scale=scale,
             first_free=np.array(len(centres)),
             bandwidth=float(bandwidth),
             decay=float(self.decay),

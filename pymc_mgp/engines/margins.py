@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.populations.distribution import Distribution
 
 type Bounds = Literal["auto"] | tuple[float | None, float | None]
 
@@ -56,7 +57,7 @@ class Scale:
 
     @classmethod
     def of(cls, y: Array, bounds: Bounds) -> "Scale":
-        low, high = _natural_bounds(y) if bounds == "auto" else _given_bounds(y, bounds)
+        low, high = natural_bounds(y) if bounds == "auto" else _given_bounds(y, bounds)
         softness = float(np.median(np.minimum(y - low, high - y))) / 2
         tails, free = None, cls(low, high, softness).of_data(y)
         if bounds != (None, None) and np.abs(free - free.mean()).max() > _FARTHEST * free.std():
@@ -102,7 +103,37 @@ class Scale:
         return self.high - self.softness * np.logaddexp(0, -z) if np.isfinite(self.high) else z
 
 
-def _natural_bounds(y: Array) -> tuple[float, float]:
+@dataclass(frozen=True)
+class Rescaled(Distribution):
+    """A law of standardised values, read in the units of ``y``."""
+
+    law: Distribution
+    scale: Scale
+
+    def atoms(self) -> tuple[Array, Array]:
+        values, weights = self.law.atoms()
+        return self.scale.backward(values), weights
+
+    def quantile(self, levels: Array) -> Array:
+        return self.scale.backward(self.law.quantile(levels))
+
+    def cdf(self, points: Array) -> Array:
+        return self.law.cdf(self.scale.forward(points)[0])
+
+    def density(self, points: Array) -> Array:
+        z, slope = self.scale.forward(points)
+        return slope * self.law.density(z)
+
+
+def standardised(y: Array, bounds: Bounds, tuning: bool, engine: str) -> tuple[Array, Scale]:
+    """Ties would drive a tuned bandwidth to zero, so they are spread out or refused."""
+    if tuning and (step := refuse_lumps(y, engine)):
+        y = np.clip(unrounded(y, step), *Scale.of(y, bounds).support)
+    scale = Scale.of(y, bounds)
+    return scale.of_data(y), scale
+
+
+def natural_bounds(y: Array) -> tuple[float, float]:
     """Zero for amounts, and 1 or 100 for shares, if the data stay inside and come close."""
     if y.min() < 0:
         return -np.inf, np.inf

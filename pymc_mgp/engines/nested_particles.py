@@ -98,8 +98,8 @@ class NestedParticles(Fitted[Parameters]):
         return Parameters(state[0][:, : self.nested.partition.density.layout.size])
 
 
-def nested_particles(density: Density) -> NestedParticles:
-    nested = weigh_particles(density)
+def nested_particles(density: Density, require_blocks: bool = False) -> NestedParticles:
+    nested = weigh_particles(density, require_blocks)
     partition, pool = nested.partition, nested.pool
     fitted = NestedParticles(
         observed=density.rows,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pymc_mgp.core.engine import Engine, Fitted
 from pymc_mgp.engines.nested_particles import nested_particles
-from pymc_mgp.engines.routes import choose_route, no_horizon
+from pymc_mgp.engines.routes import Route, no_horizon, whole_or_in_blocks
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.reader import ModelData
 from pymc_mgp.model.units import require_rows
@@ -32,4 +32,5 @@ class Parametric(Engine):
             if data.plan.steps:
                 raise no_horizon(data.roles.latent[0], "is a group effect or other latent value")
             return nested_particles(density)
-        return choose_route(density).fitted
+        route = whole_or_in_blocks(density)
+        return route.fitted if isinstance(route, Route) else route

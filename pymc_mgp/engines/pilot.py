@@ -42,7 +42,7 @@ def _trial(steps: ScoreSteps) -> tuple[ScoreSteps, Array]:
 
 def calibrated(steps: ScoreSteps) -> ScoreSteps:
     """Information that varies between paths adds variance, as the square of its slopes."""
-    squared_slopes = np.square(steps.slopes).reshape(-1, len(steps.mean)).sum(axis=0).max()
+    squared_slopes = np.square(steps.slopes).reshape(-1, len(steps.mean)).sum(axis=0).max(initial=0)
     return _trial(steps)[0] if steps.has_slopes and squared_slopes > _SMALL_SLOPES else steps
 
 

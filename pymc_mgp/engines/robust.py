@@ -10,7 +10,7 @@ from pymc_mgp.core.engine import Engine, Fitted
 from pymc_mgp.core.record import Spread
 from pymc_mgp.core.units import Units
 from pymc_mgp.engines.parametric import Parametric
-from pymc_mgp.engines.routes import choose_route
+from pymc_mgp.engines.routes import Route, choose_route, whole_or_in_blocks
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.influence import Influence, measure_influence
 from pymc_mgp.model.information import Information
@@ -62,7 +62,10 @@ class Robust(Engine):
         if units.weights is not None:
             density = Density(data, units.weights)
 
-        fitted, start, information = choose_route(density)
+        route = choose_route(density) if designed else whole_or_in_blocks(density)
+        if not isinstance(route, Route):
+            return route
+        fitted, start, information = route
         if not designed and information is None:
             return fitted
         root = start.peak.root

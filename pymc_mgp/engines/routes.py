@@ -1,17 +1,20 @@
 """Choose, by measurement, how to reach the posterior of a model without latent variables."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Record, Source
+from pymc_mgp.engines.nested_particles import NestedParticles, nested_particles
 from pymc_mgp.engines.particles import particles
 from pymc_mgp.engines.pilot import calibrated, verified
 from pymc_mgp.engines.score_steps import AroundMean, GaussianLimit, score_steps
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import Component
 from pymc_mgp.model.information import CannotSimulateError, Information, measure_information
+from pymc_mgp.model.mode import SeveralModesError
 from pymc_mgp.model.start import GAUSSIAN, Start, draw_pool, find_start
 
 
@@ -37,6 +40,30 @@ def _without_rows(density: Density, start: Start) -> AroundMean:
         return particles(density, start, pool)
     record = Record(Source.LIMIT, pareto_k=start.pareto_k)
     return GaussianLimit(observed=density.rows, record=record, mean=start.mean, readout=start.root)
+
+
+def whole_or_in_blocks(density: Density) -> Route | NestedParticles:
+    """Many parameters with few rows each defeat joint weights, but can be corrected one by one."""
+    data, refusal, route = density.data, None, None
+    try:
+        route = choose_route(density)
+    except UnsupportedModelError as error:
+        refusal = error
+    fallback = data.roles.fallback
+    usable = fallback and fallback.effects and not data.plan.steps and density.weights is None
+    if (
+        fallback
+        and usable
+        and (route.start.doubtful if route else not isinstance(refusal, SeveralModesError))
+    ):
+        with suppress(UnsupportedModelError):
+            return nested_particles(
+                Density(replace(data, roles=fallback)), require_blocks=route is not None
+            )
+    if route is None:
+        assert refusal is not None
+        raise refusal
+    return route
 
 
 def choose_route(density: Density) -> Route:

@@ -167,7 +167,7 @@ def score_steps(density: Density, start: Start, information: Information, plan: 
         axes=information.axes,
         whiten=information.whiten,
         share=share,
-        slopes=information.slopes.reshape(len(information.slopes), -1),
+        slopes=information.slopes,
         has_slopes=has_slopes,
         table=table,
         block_slots=np.empty(rows),

@@ -1,6 +1,7 @@
 """From draws of the inferred parameters to every variable that a result holds."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,20 +11,25 @@ from pymc_mgp.core.backends import Graph
 from pymc_mgp.core.chunked import Chunked
 from pymc_mgp.core.output import check_result_size
 from pymc_mgp.model.graphs import ModelGraphs
+from pymc_mgp.model.picking import Picker, runnable, unravelled
 from pymc_mgp.model.reader import ModelData
 
 
 def _predictive_graph(graphs: ModelGraphs) -> Graph:
     points, outputs = graphs.points(), []
     for rv in graphs.predictive:
-        op, transform = rv.owner.op, graphs.transforms[rv.name]
-        draw = pt.tensor(dtype=rv.dtype, shape=rv.type.shape)
-        parameters = graphs.over(points, graphs.restate(op.dist_params(rv.owner)))
-        shape = graphs.full_layout.slots[rv.name].shape[: rv.ndim - op.ndim_supp]
-        node = op.make_node(pt.random.rng(), (points.shape[0], *shape), *parameters)
+        transform, shape = graphs.transforms[rv.name], graphs.full_layout.slots[rv.name].shape
+        batch = shape[: rv.ndim - rv.owner.op.ndim_supp]
+        rows = pt.broadcast_to(pt.arange(prod(batch)), (points.shape[0], prod(batch)))
+        index = unravelled(rows, batch) + (None,) * (rv.ndim - len(batch))
+        simulated = Picker(graphs.unpacked(points), rows)(graphs.distribution(rv), index)
+        [simulated] = runnable(
+            [simulated.reshape((points.shape[0], *batch, *tuple(simulated.shape)[2:]))]
+        )
+        draw = pt.tensor(dtype=simulated.dtype, shape=(None,) * rv.ndim)
         free = graphs.restate([transform.forward(draw, *rv.owner.inputs) if transform else draw])
-        [values] = graphs.over(points, free, {draw: node.default_output()})
-        outputs.append(values.flatten(2) if values.ndim > 1 else values[:, None])
+        [values] = graphs.over(points, free, {draw: simulated})
+        outputs.append(values.reshape((points.shape[0], prod(shape))))
     return Graph([points], outputs)
 
 

@@ -17,8 +17,8 @@ _RELATIVE_STEP = 1e-6
 
 
 def _loops(outputs: Sequence[TensorVariable]) -> bool:
-    ops = [getattr(node.op, "scalar_op", node.op) for node in applys_between([], outputs)]
-    return any(isinstance(op, ScalarLoop | Scan) for op in ops)
+    ops = [getattr(node.op, "core_op", node.op) for node in applys_between([], outputs)]
+    return any(isinstance(getattr(op, "scalar_op", op), ScalarLoop | Scan) for op in ops)
 
 
 def _unmasked(x: Variable) -> tuple[Variable, tuple[tuple[Variable, bool], ...]]:

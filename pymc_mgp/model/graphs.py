@@ -18,7 +18,7 @@ from pymc_mgp.model.derivatives import central_differences, with_gradient
 from pymc_mgp.model.labelled import plain
 from pymc_mgp.model.layout import Layout
 from pymc_mgp.model.simplify import simplified
-from pymc_mgp.model.structure import predictive_variables
+from pymc_mgp.model.structure import is_missing_response, predictive_variables
 
 # Larger constants become inputs: rewrites would hash and copy them, and Numba's cache keys on them.
 _LARGE_CONSTANT = 256
@@ -71,7 +71,16 @@ class ModelGraphs:
         self.variables = {rv.name: rv for rv in model.free_RVs + model.deterministics}
 
         factors = inferred + model.observed_RVs + model.potentials
-        stable = simplified(self._own(model.logp(factors, sum=False)), checked=True)
+        # A missing response's value does not enter the other rows' terms, but their graph reads it.
+        fillers = {
+            self.symbols[rv.name]: pt.full(
+                described[rv][2], self._known[rv.owner.outputs[0]][0], self.symbols[rv.name].dtype
+            )
+            for rv in filter(is_missing_response, self.predictive)
+        }
+        stable = simplified(
+            rebuild(self._own(model.logp(factors, sum=False)), fillers), checked=True
+        )
         self.terms = {factor.name: term for factor, term in zip(factors, stable)}
         self.potentials = [potential.name for potential in model.potentials]
         for name in self.potentials:
@@ -80,7 +89,8 @@ class ModelGraphs:
         self.likelihoods = {
             rv.name: rv
             for rv in model.observed_RVs
-            if parameters.intersection(ancestors([self.terms[rv.name]]))
+            if 0 not in self.terms[rv.name].type.shape
+            and parameters.intersection(ancestors([self.terms[rv.name]]))
         }
         self._refuse_random_terms()
 

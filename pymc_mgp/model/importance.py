@@ -106,7 +106,7 @@ class Pool:
             low, ends, high = (
                 np.interp(levels + k * noise, mass, column[order]) for k in (-2, 0, 2)
             )
-            errors.append((high - low).max() / max(ends[1] - ends[0], 1e-300))
+            errors.append((high - low).max() / max(ends[1] - ends[0], 1e-9 * abs(ends[1]), 1e-300))
         return np.array(errors)
 
     def culprit(self) -> np.integer:
@@ -115,8 +115,12 @@ class Pool:
         return (self.weights**2 @ np.abs(self.points - middle) / (high - low)).argmax()
 
 
+class UnevenWeightsError(UnsupportedModelError):
+    """The proposals were too poor, which other proposals may not be."""
+
+
 def uneven_weights(variable: str, pool: Pool) -> UnsupportedModelError:
-    return UnsupportedModelError(
+    return UnevenWeightsError(
         variable,
         "has a posterior too irregular to be reached without MCMC: importance weights left "
         f"{pool.effective:.0f} effective points of {len(pool.points)} (Pareto k = "
@@ -205,7 +209,9 @@ def importance_sample(
         if np.isfinite(log_weights).any(axis=1).sum() < 2 * dimension + 2:
             return Pool(points, np.eye(len(points), 1), mass)
         pool = Pool(points, normalised(log_weights), mass)
-        wanted = max(target, pool.effective * (tail_error(pool) / TAIL_ERROR_SOUGHT) ** 2)
+        wanted = target
+        if pool.effective >= target:
+            wanted = max(target, pool.effective * (tail_error(pool) / TAIL_ERROR_SOUGHT) ** 2)
         if (pool.effective >= wanted and pool.reliable) or len(points) >= budget:
             return pool
         proposal = _fit_mixture(points, log_sum_exp(log_weights, axis=1))

@@ -15,7 +15,7 @@ from pymc_mgp.model.start import Start
 
 _SIMULATED_ROWS = 32_768
 _ROWS_FOR_SLOPES = 100_000
-_LONGEST_ROW = 32
+_LONGEST_ROW = 64
 # The slopes have size³ entries. Past this size the information is held at its starting value.
 MOST_PARAMETERS_WITH_SLOPES = 40
 
@@ -98,6 +98,9 @@ class _Simulation:
         self.rows, self.multiplicity = _choose_rows(density, start, max(_SIMULATED_ROWS, 40 * size))
         at = np.broadcast_to(start.mean, (len(self.rows), size))
 
+        for name, shape in density.row_shapes.items():
+            if 0 in shape:
+                raise CannotSimulateError(name, "has no rows")
         observed = self.graphs.observations.bind(self.values)(self.rows[:64])
         if max(x[0].size for x in observed) > _LONGEST_ROW:
             raise self.failure(
@@ -158,7 +161,7 @@ def measure_information(density: Density, start: Start) -> Information:
     multiplicity = simulation.multiplicity
     [logp], [scores] = simulation.score(start.mean[None], len(multiplicity))
     whitened = scores @ start.root
-    simulation.check_mean_zero(whitened, smallest_total=0.01)
+    simulation.check_mean_zero(whitened, smallest_total=0.1)
 
     observed = (whitened.T * multiplicity) @ whitened
     total = observed + prior_curvature(density, start.mean, start.root)
@@ -168,30 +171,35 @@ def measure_information(density: Density, start: Start) -> Information:
     axes, whiten = start.root @ rotation, start.root @ to_unit @ rotation
 
     # Reweighting the same rows by their likelihood ratio gives the information nearby, smoothly.
-    probed = range(size) if size <= MOST_PARAMETERS_WITH_SLOPES else range(size - 4, size)
-    count = int(np.clip(_ROWS_FOR_SLOPES // (2 * len(probed)), 2048, len(multiplicity)))
+    probed = range(size) if size <= MOST_PARAMETERS_WITH_SLOPES else range(0)
+    count = int(np.clip(_ROWS_FOR_SLOPES // (2 * size), 2048, len(multiplicity)))
     weights = multiplicity[:count] * len(multiplicity) / count
-    slopes, drift = [], []
+    slopes = []
     for axis in probed:
         moved_logp, moved = simulation.score(start.mean + np.outer([1, -1], axes[:, axis]), count)
         ratio = np.nan_to_num(np.exp(moved_logp - logp[:count]))
         moved = np.where(ratio[..., None] > 0, moved @ whiten, 0)
-        drift.append((ratio[0] * moved[0, :, axis] - ratio[1] * moved[1, :, axis]) / 2)
         nearby = np.diag(1 - share) + (moved.mT * (ratio * weights)[:, None]) @ moved
         if not np.isfinite(nearby).all():
             raise simulation.disagreement(np.abs(moved).sum(axis=(0, 2)))
         ahead, behind = map_eigenvalues(nearby, lambda values: np.log(np.maximum(values, 1e-3)))
         slopes.append((ahead - behind) / 2)
     # A frequency-weighted density has scores that average zero where its rows were simulated, but
-    # not under these likelihood ratios.
-    simulation.check_mean_zero(np.transpose(drift), smallest_total=0.1)
+    # not under these likelihood ratios. A short move keeps the ratios' tails light.
+    length, count = 0.2 / np.sqrt(size), len(multiplicity) // 2
+    moved_logp, moved = simulation.score(
+        start.mean + np.outer([length, -length], axes.sum(axis=1)), count
+    )
+    ratio = np.nan_to_num(np.exp(moved_logp - logp[:count]))[..., None]
+    ahead, behind = np.where(ratio > 0, ratio * (moved @ whiten), 0)
+    simulation.check_mean_zero((ahead - behind) / (2 * length), smallest_total=0.1)
     return Information(
         simulation.graphs,
         simulation.values,
         axes,
         whiten,
         share,
-        np.array(slopes),
+        np.reshape(slopes, (-1, size * size)),
         scores,
         multiplicity,
     )

@@ -42,6 +42,11 @@ class Peak:
     def distance(self, points: Array) -> Array:
         return np.linalg.norm(np.linalg.solve(self.root, (points - self.point).T), axis=0)
 
+    def principal_moves(self, most: int = 8) -> Array:
+        """Moves of one standard deviation up and down in each coordinate, the others following."""
+        moves = self.root @ self.root.T / np.linalg.norm(self.root, axis=1, keepdims=True)
+        return np.vstack([moves[:most], -moves[:most]])
+
     def farthest_coordinate(self, move: Array) -> np.integer:
         return np.nan_to_num(np.abs(move) / np.linalg.norm(self.root, axis=1)).argmax()
 
@@ -179,15 +184,34 @@ def _search(density: Density, peak: Peak, count: int) -> tuple[list[Peak], Array
             if value > peak.value:
                 raise
             found = peak
-        if any(each.distance(found.point[None]) < 1 for each in peaks):
+        if any(_same_peak(density, found, each) for each in peaks):
             false_alarms += 1
         else:
             peaks.append(found)
     return peaks, summit.points
 
 
+def _same_peak(density: Density, a: Peak, b: Peak) -> bool:
+    """Also true of an angle's copies, a whole turn apart."""
+    if b.distance(a.point[None]) < 1:
+        return True
+    first, second, beside = density.constrained(
+        np.stack([a.point, b.point, b.point + b.root.sum(axis=1)])
+    )
+    return abs(a.value - b.value) < 0.1 and np.allclose(
+        first,
+        second,
+        rtol=0,
+        atol=0.1 * np.abs(beside - second) + 1e-3 * np.linalg.norm(b.root, axis=1).min(),
+    )
+
+
+class SeveralModesError(UnsupportedModelError):
+    """No other route could do better."""
+
+
 def several_modes(variable: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
+    return SeveralModesError(
         variable,
         "has a posterior with several separate modes, as with label switching or a sign "
         "ambiguity. Order the components or fix the sign, or use pm.sample_smc.",

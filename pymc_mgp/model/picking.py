@@ -7,16 +7,19 @@ which is slower but gives the same numbers.
 
 from collections.abc import Callable, Sequence
 from functools import singledispatchmethod
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Op, Variable, graph_inputs
+from pytensor.graph import Op, Variable, graph_inputs, rewrite_graph
+from pytensor.graph.traversal import applys_between
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor import TensorConstant, TensorVariable
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
@@ -29,7 +32,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
 
-from pymc_mgp.core.rewriting import batched, constant_value, expand
+from pymc_mgp.core.rewriting import batched, constant_value, expand, inline, rebuild
 
 type Index = tuple[TensorVariable | None, ...]
 """For each axis, the positions to pick with shape ``(paths, rows)``, or None to keep it whole."""
@@ -42,6 +45,23 @@ def _kept_axis(index: Index, axis: int) -> int:
 
 def _kept(index: Index, axes: Sequence[int]) -> bool:
     return all(index[axis] is None for axis in axes)
+
+
+def unravelled(flat: TensorVariable, shape: Sequence[TensorVariable]) -> tuple[Any, ...]:
+    positions = []
+    for length in shape[:0:-1]:
+        positions.append(flat % length)
+        flat = flat // length
+    return (flat, *reversed(positions))[: len(shape)]
+
+
+def runnable(simulated: list[TensorVariable]) -> list[TensorVariable]:
+    """Open up picked random variables into graphs that any back end can take."""
+    outputs = rebuild(simulated, {}, inline)
+    if not any(isinstance(node.op, Scan) for node in applys_between([], outputs)):
+        return outputs
+    # Otherwise a rejection sampler would keep a buffer for each of its possible attempts.
+    return rewrite_graph(outputs, ("canonicalize", "scan"), exclude=("inplace",), clone=True)
 
 
 class Picker:
@@ -238,3 +258,9 @@ class Picker:
     @_through.register(CustomSymbolicDistRV)
     def _(self, op: Op, x: TensorVariable, index: Index) -> TensorVariable:
         return self(expand(x.owner, x.owner.inputs)[x.index], index)
+
+    @_through.register(PartialObservedRV)
+    def _(self, op: Op, x: TensorVariable, index: Index) -> TensorVariable:
+        whole, missing = x.owner.inputs
+        positions = pt.nonzero(missing if x.index else ~missing)
+        return self(whole, tuple(axis[index[0]] for axis in positions))

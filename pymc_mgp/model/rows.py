@@ -7,9 +7,7 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pytensor.graph import Variable, graph_inputs, rewrite_graph
-from pytensor.graph.traversal import applys_between
-from pytensor.scan.op import Scan
+from pytensor.graph import Variable, graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pymc_mgp.core.backends import Graph, Values
@@ -17,7 +15,7 @@ from pymc_mgp.core.rewriting import inline, rebuild
 from pymc_mgp.model.censoring import future_upper_bounds
 from pymc_mgp.model.derivatives import central_differences, with_gradient
 from pymc_mgp.model.graphs import ModelGraphs
-from pymc_mgp.model.picking import Picker
+from pymc_mgp.model.picking import Picker, runnable, unravelled
 from pymc_mgp.model.simplify import simplified
 
 
@@ -42,7 +40,7 @@ class RowGraphs:
             shape = tuple(observed.shape)[: graphs.terms[name].ndim]
             count = pt.prod(shape, dtype="int64")
             local = self._rows - start
-            index = _unravelled(pt.clip(local, 0, count - 1), shape)
+            index = unravelled(pt.clip(local, 0, count - 1), shape)
             index += (None,) * (observed.ndim - len(shape))
             simulated.append(pick(distribution, index))
             self._observed.append(pick(observed, index).astype(simulated[-1].dtype))
@@ -55,10 +53,7 @@ class RowGraphs:
 
         # One check covers all paths, so a single bad one would fail the rest with it.
         [self._logp] = simplified([sum(terms[1:], terms[0])], checked=False)
-        self._simulated = rebuild(simulated, {}, inline)
-        if any(isinstance(node.op, Scan) for node in applys_between([], self._simulated)):
-            # Otherwise a rejection sampler would keep a buffer for each of its possible attempts.
-            self._simulated = rewrite_graph(self._simulated, ("canonicalize", "scan"), clone=True)
+        self._simulated = runnable(simulated)
         self._scored = with_gradient([self._logp], [self._points])
 
     def _with_future_censoring(
@@ -141,11 +136,3 @@ class RowGraphs:
         """Give up on the symbolic gradient, which has been seen to fail."""
         self._scored = None
         self.cache.clear()
-
-
-def _unravelled(flat: TensorVariable, shape: Sequence[TensorVariable]) -> tuple[Any, ...]:
-    positions = []
-    for length in shape[:0:-1]:
-        positions.append(flat % length)
-        flat = flat // length
-    return (flat, *reversed(positions))[: len(shape)]

@@ -5,6 +5,7 @@ identities give the moments from a few gradients; farther from one, importance s
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from pymc_mgp.core.arrays import (
 from pymc_mgp.core.quasirandom import balanced_normal_points
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import (
+    TAIL_ERROR_ALLOWED,
     Component,
     Pool,
     importance_sample,
@@ -51,6 +53,13 @@ class Start:
     """The weighted points behind the moments, if the posterior was far enough from Gaussian."""
     near_edge: bool = False
     """Whether the support ends within reach of a Gaussian's draws."""
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether weights were needed to vouch for the moments, and could barely do so."""
+        if self.pool is None:
+            return self.misfit > GAUSSIAN and np.isnan(self.pareto_k)
+        return self.pool.effective < 0.1 * len(self.pool.points) and len(self.mean) > 10
 
 
 class _Step(NamedTuple):
@@ -113,12 +122,19 @@ def _reweighted(density: Density, fit: _Step, peak: Peak) -> Start | None:
     return Start(step.mean, step.root, peak, step.misfit, pareto_k(weights))
 
 
+def _tail_error(density: Density, pool: Pool) -> float:
+    kept = pool.weights > 0
+    part = Pool(pool.points[kept], pool.member_weights[kept], pool.log_proposal[kept])
+    return part.tail_error(density.constrained(part.points)).max()
+
+
 def draw_pool(density: Density, proposal: list[Component]) -> Pool:
     size = density.layout.size
     return importance_sample(
         lambda points: density.value(points)[:, None],
         proposal,
         first=max(1024, 16 * size),
+        tail_error=partial(_tail_error, density),
         target=np.clip(_POOL_COST / 4 / density.cost, 1000, _POOL_TARGET),
         budget=np.clip(_POOL_COST / density.cost, 4000, 4e6 / max(size, 40)),
     )
@@ -139,8 +155,8 @@ def _from_pool(density: Density, pool: Pool, fit: _Step, peak: Peak) -> Start:
 
 
 def _near_edge(density: Density, fit: _Step) -> bool:
-    moves = fit.root @ fit.root.T / np.linalg.norm(fit.root, axis=1, keepdims=True)
-    return bool(np.isinf(density.value(fit.mean + _REACH * np.vstack([moves, -moves]))).any())
+    moves = Peak(fit.mean, np.nan, fit.root).principal_moves(most=len(fit.mean))
+    return bool(np.isinf(density.value(fit.mean + _REACH * moves)).any())
 
 
 def find_start(density: Density) -> Start:
@@ -157,7 +173,7 @@ def find_start(density: Density) -> Start:
     rough = fit.misfit < ROUGHLY_GAUSSIAN and not others
     around_peaks = [Component(each.point, each.root) for each in peaks]
     pool = draw_pool(density, [Component(fit.mean, fit.root)] if rough else around_peaks)
-    if pool.reliable:
+    if pool.reliable and _tail_error(density, pool) < TAIL_ERROR_ALLOWED:
         return replace(_from_pool(density, pool, fit, peak), near_edge=near_edge)
     # Joint weights degenerate with many parameters, even when every direction is near Gaussian.
     if rough and not near_edge and density.layout.size > 30:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph import Apply, Op
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import Sum
+from pytensor.tensor.math import ProdWithoutZeros, Sum
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from pymc_mgp.core.arrays import Array
@@ -55,6 +55,11 @@ def _sum(op: Sum, node: Apply) -> Kernel:
         return np.add.reduce(x, axis=axes, dtype=dtype)
 
     return total
+
+
+@kernel.register(ProdWithoutZeros)
+def _product_without_zeros(op: ProdWithoutZeros, node: Apply) -> Kernel:
+    return lambda x: np.where(x == 0, 1, x).prod(axis=op.axis) * x.any(axis=op.axis)
 
 
 def _indexed_axis(op: Op, index: list[Any]) -> int | None:

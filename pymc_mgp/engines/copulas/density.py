@@ -6,21 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data
 from pymc_mgp.core.engine import Engine, Fitted
 from pymc_mgp.engines.copulas.fitting import read_bandwidths, read_orderings
 from pymc_mgp.engines.copulas.multivariate import fit_multivariate
 from pymc_mgp.engines.copulas.univariate import fit_univariate
-from pymc_mgp.engines.margins import Bounds, Scale, refuse_lumps, unrounded
-
-
-def standardised(y: Array, bounds: Bounds, tuning: bool, engine: str) -> tuple[Array, Scale]:
-    """Ties would drive a tuned bandwidth to zero, so they are spread out or refused."""
-    if tuning and (step := refuse_lumps(y, engine)):
-        y = np.clip(unrounded(y, step), *Scale.of(y, bounds).support)
-    scale = Scale.of(y, bounds)
-    return scale.of_data(y), scale
+from pymc_mgp.engines.margins import Bounds, standardised
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +43,7 @@ class Copula(Engine):
     def fit(self, data: Data) -> Fitted:
         columns = np.atleast_2d(data.y.T)
         rho = read_bandwidths("rho", self.rho, len(columns))
-        orders = read_orderings(self.orderings, len(data.y))
+        orders = read_orderings(self.orderings, len(data.y), quadratic=data.y.ndim > 1)
         one_for_all = isinstance(self.bounds, str) or not isinstance(
             self.bounds[0], tuple | list | str
         )

@@ -26,6 +26,8 @@ MOST_ROWS = 20_000
 _MOST_UPDATES = 2e9
 _TUNING_ROWS = 500
 _HIGHEST_RHO = 0.999
+# The posterior variance of a mean is 4ρ² times its sampling variance, and of a variance 4ρ⁴ times.
+LOWEST_RHO, LOWEST_JOINT_RHO = 0.7, 0.45
 
 
 def _column() -> pt.TensorVariable:
@@ -105,9 +107,11 @@ def absorb_labels(
     return np.log(np.where(labels, before, 1 - before)).sum(axis=1), chance
 
 
-def read_orderings(orderings: int | Sequence[Sequence[int]] | None, rows: int) -> Array:
+def read_orderings(
+    orderings: int | Sequence[Sequence[int]] | None, rows: int, quadratic: bool = True
+) -> Array:
     if orderings is None:
-        orderings = int(np.clip(3e7 // rows**2, 2, 10))
+        orderings = int(np.clip(3e7 // rows**2 if quadratic else 1e6 // rows, 2, 10))
     if isinstance(orderings, int) and orderings > 0:
         rng = np.random.default_rng(0)
         return np.array([rng.permutation(rows) for _ in range(orderings)])
@@ -134,24 +138,40 @@ def tuning_orders(orders: Array, rows: Array, most: int = _TUNING_ROWS) -> Array
     return orders[distinct[orders]].reshape(len(orders), -1)[:, :most]
 
 
-def tuned(likelihood: Callable[[Array, Array], Array], bandwidths: Array, orders: Array) -> Array:
-    """Fill in the NaNs. ``likelihood`` takes one ordering and one row of bandwidths per run."""
+def tuned(
+    likelihood: Callable[[Array, Array], Array],
+    bandwidths: Array,
+    orders: Array,
+    lowest: Array | float,
+    scan: bool = False,
+) -> Array:
+    """Fill in the NaNs. ``likelihood`` takes one ordering and one row of bandwidths per run.
+
+    Normal data would tune a bandwidth to zero, and the posterior's width with it, so each has a
+    floor. With ``scan``, a lone bandwidth is the best of a ladder, as its likelihood is bumpy.
+    """
     free = np.flatnonzero(np.isnan(bandwidths))
     if not len(free):
         return bandwidths
+    floor = np.broadcast_to(lowest, bandwidths.shape)[free]
 
     def filled(points: Array) -> Array:
         full = np.tile(bandwidths, (len(points), 1))
-        full[:, free] = _HIGHEST_RHO / (1 + np.exp(-points))
+        full[:, free] = floor + (_HIGHEST_RHO - floor) / (1 + np.exp(-points))
         return full
 
+    def values_at(points: Array) -> Array:
+        runs = likelihood(np.tile(orders, (len(points), 1)), filled(points).repeat(len(orders), 0))
+        return runs.reshape(len(points), -1).mean(axis=1)
+
     def objective(point: Array, paths: Array) -> tuple[Array, Array]:
-        candidates = filled(point + 1e-4 * np.eye(len(free) + 1, len(free), -1))
-        runs = likelihood(np.tile(orders, (len(candidates), 1)), candidates.repeat(len(orders), 0))
-        values = runs.reshape(len(candidates), -1).mean(axis=1)
+        values = values_at(point + 1e-4 * np.eye(len(free) + 1, len(free), -1))
         return values[:1], (values[None, 1:] - values[0]) / 1e-4
 
-    start, root = np.full((1, len(free)), 1.7), 0.3 * np.eye(len(free))
+    if scan:
+        ladder = np.linspace(-2, 5.5, 16)[:, None]
+        return filled(ladder)[values_at(ladder).argmax()]
+    start, root = np.log((0.86 - floor) / (_HIGHEST_RHO - 0.86))[None], 0.3 * np.eye(len(free))
     return filled(climb(objective, start, root, iterations=25, tolerance=0.003, reach=3.0).points)[
         0
     ]

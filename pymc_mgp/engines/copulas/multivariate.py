@@ -11,7 +11,13 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data
 from pymc_mgp.core.engine import Fitted, State, outside_graphs
 from pymc_mgp.core.populations.distribution import WeightedRows
-from pymc_mgp.engines.copulas.fitting import absorb, check_size, tuned, tuning_orders
+from pymc_mgp.engines.copulas.fitting import (
+    LOWEST_JOINT_RHO,
+    absorb,
+    check_size,
+    tuned,
+    tuning_orders,
+)
 from pymc_mgp.engines.copulas.updates import copula_update, step_size
 from pymc_mgp.engines.margins import Scale
 from pymc_mgp.engines.recursion import Recursion, Run, schedule
@@ -73,7 +79,9 @@ def fit_multivariate(
     # The density's growth is smooth, so beyond a few hundred rows each borrows a neighbour's.
     tracked = z[orders[0, :_TRACKED_ROWS]] if needs.whole else nothing
     check_size(len(z), len(asked) + len(tracked), len(orders))
-    rho = tuned(lambda *run: absorb(z, *run, nothing)[0], rho, tuning_orders(orders, z))
+    rho = tuned(
+        lambda *run: absorb(z, *run, nothing)[0], rho, tuning_orders(orders, z), LOWEST_JOINT_RHO
+    )
     fits = absorb(
         z, orders, np.tile(rho, (len(orders), 1)), np.vstack([asked.clip(-40, 40), tracked])
     )[1]

@@ -14,8 +14,9 @@ from pymc_mgp.core.engine import Engine, Fitted, State, outside_graphs
 from pymc_mgp.core.populations.distribution import WeightedRows
 from pymc_mgp.core.populations.joint import Conditionals
 from pymc_mgp.core.special import normal_cdf
-from pymc_mgp.engines.copulas.density import standardised
 from pymc_mgp.engines.copulas.fitting import (
+    LOWEST_JOINT_RHO,
+    LOWEST_RHO,
     absorb,
     absorb_labels,
     check_size,
@@ -33,9 +34,9 @@ from pymc_mgp.engines.copulas.updates import (
     run_weight,
     step_size,
 )
-from pymc_mgp.engines.copulas.warped import Base, Warped, base_grid
+from pymc_mgp.engines.copulas.warped import Base, Warped, base_grid, reach_of
 from pymc_mgp.engines.covariates import Covariates, bootstrap_weights, draw_rows, far_from_data
-from pymc_mgp.engines.margins import Bounds
+from pymc_mgp.engines.margins import Bounds, standardised
 from pymc_mgp.engines.recursion import Recursion, Run, schedule
 
 _MOST_RELEVANCES = 5e7
@@ -143,9 +144,12 @@ class _LocalEngine(Engine):
         # Discrete covariates and classes repeat by nature; only copies of a continuous row mislead.
         distinct = np.column_stack([y, x])
         repeats_are_copies = len(np.unique(distinct, axis=0)) > 0.55 * len(y)
+        lowest = np.eye(1, 1 + x.shape[1])[0] * (
+            LOWEST_RHO if self.has_density else LOWEST_JOINT_RHO
+        )
         trial = tuning_orders(orders, distinct if repeats_are_copies else np.arange(len(y)))
         rhos = tuned(
-            lambda runs, each: recursion(runs, each, False)[0], np.concatenate(given), trial
+            lambda runs, each: recursion(runs, each, False)[0], np.concatenate(given), trial, lowest
         )
 
         kernel = relevance(covariates.points, x[:, None], rhos[1:])
@@ -203,7 +207,7 @@ class CopulaRegression(_LocalEngine):
             [[0], normal_cdf(node_scores(fields["rho"], data.needs.density)), [1]]
         )
         cdfs, pdfs = (each.mean(axis=0).reshape(count, -1) for each in fits)
-        bases = [Base(scale, grid, cdf, pdf, levels) for cdf, pdf in zip(cdfs, pdfs)]
+        bases = [Base(scale, grid, cdf, pdf, levels, reach_of(z)) for cdf, pdf in zip(cdfs, pdfs)]
         return _LocalMaps(**fields, bases=bases, with_slopes=data.needs.density)
 
 

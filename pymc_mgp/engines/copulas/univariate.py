@@ -12,7 +12,7 @@ from pymc_mgp.core.data import Data
 from pymc_mgp.core.engine import Fitted, State, outside_graphs
 from pymc_mgp.core.plan import stages
 from pymc_mgp.core.special import normal_cdf
-from pymc_mgp.engines.copulas.fitting import absorb, tuned, tuning_orders
+from pymc_mgp.engines.copulas.fitting import LOWEST_RHO, absorb, tuned, tuning_orders
 from pymc_mgp.engines.copulas.updates import (
     EDGE,
     conditional_cdf,
@@ -22,7 +22,7 @@ from pymc_mgp.engines.copulas.updates import (
     normal_score,
     step_size,
 )
-from pymc_mgp.engines.copulas.warped import Base, Warped, base_grid
+from pymc_mgp.engines.copulas.warped import Base, Warped, base_grid, reach_of
 from pymc_mgp.engines.margins import Scale
 
 _BLOCKS = 12
@@ -134,7 +134,10 @@ def fit_univariate(data: Data, z: Array, scale: Scale, rho: Array, orders: Array
     if len(z) <= _EXACT_ROWS:
         rows, grid = z[:, None], base_grid(z, scale, data.needs, 300)
         [rho] = tuned(
-            lambda *run: absorb(rows, *run, rows[:0])[0], rho, tuning_orders(orders, rows)
+            lambda *run: absorb(rows, *run, rows[:0])[0],
+            rho,
+            tuning_orders(orders, rows),
+            LOWEST_RHO,
         )
         fits = absorb(rows, orders, np.full((len(orders), 1), rho), grid[:, None])[1]
     else:
@@ -146,7 +149,9 @@ def fit_univariate(data: Data, z: Array, scale: Scale, rho: Array, orders: Array
                 [_absorb_in_batches(z, x, each[0], grid)[0] for x, each in zip(runs, rhos)]
             )
 
-        [rho] = tuned(likelihood, rho, tuning_orders(orders[:2], z, most=len(z)))
+        [rho] = tuned(
+            likelihood, rho, tuning_orders(orders[:3], z, most=len(z)), LOWEST_RHO, scan=True
+        )
         fits = list(zip(*(_absorb_in_batches(z, order, float(rho), grid)[1:] for order in orders)))
 
     table = _Table.of(float(rho), node_scores(float(rho), fine=True))
@@ -156,7 +161,14 @@ def fit_univariate(data: Data, z: Array, scale: Scale, rho: Array, orders: Array
     shares = np.minimum(2 * blocks.spread**2 / step_size(blocks.time) + blocks.spread, 1)
     return _RandomMap(
         observed=len(z),
-        base=Base(scale, grid, np.mean(fits[0], axis=0), np.mean(fits[1], axis=0), table.levels),
+        base=Base(
+            scale,
+            grid,
+            np.mean(fits[0], axis=0),
+            np.mean(fits[1], axis=0),
+            table.levels,
+            reach_of(z),
+        ),
         rho=float(rho),
         levels=table.levels,
         chances=table.chances,

@@ -21,11 +21,18 @@ from pymc_mgp.engines.margins import Scale
 _ATOMS_PER_INTERVAL, _POINTS_PER_ATOM = 2, 8
 
 
+def reach_of(z: Array) -> float:
+    return max(4.8, np.abs(z).max() + 0.2)
+
+
 def base_grid(z: Array, scale: Scale, needs: Needs, size: int) -> Array:
     """Standardised values at which to fit the law: those asked for, and a cover of its range."""
     parts = [] if needs.points is None else [scale.forward(needs.points)[0].clip(-40, 40)]
     if needs.whole:
-        parts += [np.linspace(-4.8, 4.8, size // 2), np.quantile(z, np.linspace(0, 1, size // 2))]
+        parts += [
+            reach_of(z) * np.linspace(-1, 1, size // 2),
+            np.quantile(z, np.linspace(0, 1, size // 2)),
+        ]
     return np.unique(np.concatenate(parts))
 
 
@@ -39,9 +46,13 @@ class Base:
     pdf: Array
     levels: Array
     """Where the maps are tracked, with 0 and 1 added."""
+    reach: float
+    """The recursion's clipping leaves a trace of mass at infinity, which is brought in to here."""
 
     def quantile(self, levels: Array) -> Array:
-        return self.scale.backward(np.interp(levels, self.cdf, self.grid))
+        return self.scale.backward(
+            np.interp(levels, self.cdf, self.grid).clip(-self.reach, self.reach)
+        )
 
     @cached_property
     def atoms(self) -> Array:
@@ -75,7 +86,7 @@ class Warped(Distribution):
     def _fitted(self, points: Array) -> tuple[Array, Array]:
         base = self.base
         z, slope = base.scale.forward(points)
-        level = np.where(np.isinf(z), z > 0, np.interp(z, base.grid, base.cdf))
+        level = np.where(np.abs(z) > base.reach, z > 0, np.interp(z, base.grid, base.cdf))
         return level, slope * np.interp(z, base.grid, base.pdf)
 
     def cdf(self, points: Array) -> Array:

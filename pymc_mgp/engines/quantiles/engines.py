@@ -11,7 +11,7 @@ from pymc_mgp.core.data import Data, numbers
 from pymc_mgp.core.engine import Engine, Fitted
 from pymc_mgp.engines.copulas.fitting import read_orderings
 from pymc_mgp.engines.covariates import Covariates
-from pymc_mgp.engines.margins import refuse_lumps, unrounded
+from pymc_mgp.engines.margins import natural_bounds, refuse_lumps, unrounded
 from pymc_mgp.engines.quantiles.paths import LEVELS, QuantilePaths, noise_root
 from pymc_mgp.engines.quantiles.starts import recursive_fit, regression_quantiles, sample_quantiles
 
@@ -96,6 +96,7 @@ class _QuantileEngine(Engine):
             k=float(self.k),
             size=len(start),
             offsets=offsets,
+            bounds=natural_bounds(data.y) if self.start == "sample" else (-np.inf, np.inf),
             covariates=covariates,
         )
 

@@ -49,13 +49,19 @@ class QuantileFunction(Distribution):
     unsorted: Array
     offsets: Array
     """From each level's quantile to the mean of the cell that it stands for."""
+    bounds: tuple[float, float]
 
     @cached_property
     def _values(self) -> Array:
-        return np.sort(self.unsorted, axis=1)
+        values, (low, high) = self.unsorted, self.bounds
+        if np.isfinite(low) or np.isfinite(high):
+            # Steps that cross a bound are reflected in it.
+            values = np.maximum(values, 2 * low - values)
+            values = np.minimum(values, 2 * high - values)
+        return np.sort(values, axis=1)
 
     def atoms(self) -> tuple[Array, Array]:
-        return self._values + self.offsets, np.diff(CELL_EDGES)[None]
+        return (self._values + self.offsets).clip(*self.bounds), np.diff(CELL_EDGES)[None]
 
     def quantile(self, levels: Array) -> Array:
         if levels.min() < LEVELS[0] or levels.max() > LEVELS[-1]:
@@ -89,6 +95,7 @@ class QuantilePaths(Fitted[Any]):
     k: float
     size: int
     offsets: Array = outside_graphs()
+    bounds: tuple[float, float] = outside_graphs()
     covariates: Covariates | None = outside_graphs()
 
     @property
@@ -122,8 +129,8 @@ class QuantilePaths(Fitted[Any]):
 
     def population(self, state: State) -> Any:
         if self.covariates is None:
-            return QuantileFunction(state[0][:, 0], self.offsets)
+            return QuantileFunction(state[0][:, 0], self.offsets, self.bounds)
         points = np.pad(self.covariates.points, ((0, 0), (1, 0)), constant_values=1)
         return self.covariates.joint(
-            lambda j: QuantileFunction(points[j] @ state[0], self.offsets), state[1]
+            lambda j: QuantileFunction(points[j] @ state[0], self.offsets, self.bounds), state[1]
         )

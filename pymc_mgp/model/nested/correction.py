@@ -8,7 +8,7 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.model.mode import Peak
 from pymc_mgp.model.nested.conditional import Conditional
-from pymc_mgp.model.nested.groupwise import Rule, integrate_blocks, rules, weight_variation
+from pymc_mgp.model.nested.groupwise import Rule, integrate_blocks, resampling_errors, rules
 from pymc_mgp.model.nested.partition import Partition
 from pymc_mgp.model.nested.proposal import DenseShape, Proposal, propose
 from pymc_mgp.model.nested.search import Anchor, check_conditional_modes
@@ -18,9 +18,9 @@ LOOSE_FIT = 0.3
 # Spread, between particles, of the error allowed in their log weights. A random rule may have
 # more, since its error is unbiased and shows in the weights' evenness.
 _QUADRATURE_ERROR, _RANDOM_ERROR = 0.05, 0.5
-# Resampling among k candidates leaves a block about 1/k of its weights' variation as error.
-_BLOCK_ERROR, _MOST_CANDIDATES = 0.05, 40
-_CHEAP_CANDIDATES = 20_000
+# Total variation distance that a block's draws may be left with; less where candidates are cheap.
+_BLOCK_ERROR, _SMALL_ERROR, _CHEAP_CANDIDATES = 0.02, 0.004, 40_000
+_CANDIDATES = [1, 2, 4, 8, 16, 32, 64, 128]
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ def _is_gaussian(partition: Partition, fits: Conditional, rng: np.random.Generat
     return bool(np.abs(values - expected).max() < 0.01)
 
 
-def _uncorrectable(partition: Partition, variation: Array) -> UnsupportedModelError:
+def _uncorrectable(partition: Partition, errors: Array) -> UnsupportedModelError:
     return UnsupportedModelError(
-        partition.density.layout.owner(partition.blocks[variation.argmax(), 0]),
+        partition.density.layout.owner(partition.blocks[errors.argmax(), 0]),
         "has groups whose own posteriors are too far from Gaussian to be corrected one by one. "
         "Integrate it out, give it a lighter-tailed prior, or use NUTS.",
     )
@@ -60,36 +60,41 @@ def choose_correction(anchor: Anchor, peak: Peak) -> Correction | None:
     partition, rng = anchor.partition, np.random.default_rng(0)
     offsets = rng.standard_normal((4, len(peak.point)))
     offsets *= np.sqrt(len(peak.point) + 1) / np.linalg.norm(offsets, axis=1, keepdims=True)
-    fits = anchor.at(peak.point + np.vstack([offsets, -offsets / 2]) @ peak.root.T, LOOSE_FIT)
+    # The tails matter too: large scales are where groups stray farthest from Gaussian.
+    tails = 2.5 * peak.principal_moves()
+    stiff = peak.point + np.vstack([offsets @ peak.root.T, tails])
+    fits = anchor.at(stiff, LOOSE_FIT)
     usable = np.isfinite(fits.log_marginal)
     fits = fits[usable] if usable.any() else anchor.fit
     if _is_gaussian(partition, fits, rng):
         return None
 
-    check_conditional_modes(anchor)
+    check_conditional_modes(anchor, peak)
     shape = DenseShape.measure(partition, anchor.fit)
     if not partition.blocks.size:
         return Correction(Rule(1, 0), shape)
     proposal = propose(partition, fits, gaussian=False)
     normals = rng.standard_normal((len(fits.points), len(partition.dense)))
-    coarser, before = None, None
-    for rule in rules(partition.blocks.shape[1]):
-        correction = Correction(rule, shape)
-        values = correction.log_weights(partition, proposal, normals, rng)
-        allowed = _RANDOM_ERROR if rule.is_random else _QUADRATURE_ERROR
-        if coarser is not None and np.std(values - before) < allowed:
-            return coarser
-        coarser, before = correction, values
-    raise _uncorrectable(partition, weight_variation(partition, proposal, rng))
+    ladder = [Correction(rule, shape) for rule in rules(partition.blocks.shape[1])]
+    finest = ladder[-1].log_weights(partition, proposal, normals, rng)
+    for correction in ladder[:-1]:
+        error = np.std(correction.log_weights(partition, proposal, normals, rng) - finest)
+        if error < (_RANDOM_ERROR if correction.rule.is_random else _QUADRATURE_ERROR):
+            return correction
+    raise _uncorrectable(partition, resampling_errors(partition, proposal, [1], rng)[0])
 
 
 def candidates_per_block(partition: Partition, typical: Proposal) -> int:
     """How many candidates each draw of a block must choose among; more, where they are cheap."""
     if not partition.blocks.size:
         return 1
-    variation = weight_variation(partition, typical, np.random.default_rng(0))
-    needed = variation.max() / _BLOCK_ERROR
-    if not needed <= _MOST_CANDIDATES:
-        raise _uncorrectable(partition, variation)
-    cheap = min(_CHEAP_CANDIDATES / partition.density.cost, 4 * needed, _MOST_CANDIDATES)
-    return round(max(1, needed, cheap))
+    errors = resampling_errors(partition, typical, _CANDIDATES, np.random.default_rng(0))
+    for size, error in zip(_CANDIDATES, errors.max(axis=1)):
+        more_are_cheap = 2 * size <= min(
+            _CHEAP_CANDIDATES / partition.density.cost, _CANDIDATES[-1]
+        )
+        # A block that needs many candidates has its error in one tail, where it counts for more.
+        allowed = _BLOCK_ERROR / 2 if size > 8 else _BLOCK_ERROR
+        if error < (_SMALL_ERROR if more_are_cheap else allowed):
+            return size
+    raise _uncorrectable(partition, errors[-1])

@@ -10,10 +10,12 @@ from itertools import product
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.arrays import Array, log_sum_exp
 from pymc_mgp.model.nested.partition import Partition
 from pymc_mgp.model.nested.proposal import Proposal
 
+_DEFENSIVE_FROM = 16
+_PROBE_COST = 1e7
 _MOST_NODES = 130
 _LARGEST_PRODUCT_RULE = 3
 
@@ -78,21 +80,44 @@ def integrate_blocks(
     return np.where(np.isfinite(total), total, -np.inf)
 
 
-def weight_variation(partition: Partition, proposal: Proposal, rng: np.random.Generator) -> Array:
-    """Each block's coefficient of variation of its weights, averaged over the given particles."""
-    count, size = len(proposal.points), partition.blocks.shape[1]
-    repeats = max(12, 96 // count)
+def _candidates(
+    shape: tuple[int, ...], defensive: bool, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Normals for each block, and the log ratio of the standard density to the one used.
+
+    Defensive ones are sometimes much wider, which reaches tails that the proposal lacks.
+    """
+    normal = rng.standard_normal(shape)
+    if not defensive:
+        return normal, np.zeros(shape[:2])
+    widths = 1 + np.array([0, 0.8, 2.5]) / np.sqrt(shape[2])
+    normal *= rng.choice(widths, (*shape[:2], 1))
+    squares = np.square(normal).sum(axis=2)
+    ratios = [np.exp(np.minimum(squares * (1 - w**-2) / 2, 600)) / w ** shape[2] for w in widths]
+    return normal, -np.log(np.mean(ratios, axis=0))
+
+
+def resampling_errors(
+    partition: Partition, proposal: Proposal, options: list[int], rng: np.random.Generator
+) -> Array:
+    """For each number of candidates and each block, the total variation distance left by a draw."""
+    count = len(proposal.points)
+    repeats = int(np.clip(_PROBE_COST // (count * partition.density.cost), 12, 100))
     many = proposal[np.tile(np.arange(count), repeats)]
-    # Wider normals reach the tails, where proposals fail; `share` undoes the widening.
-    widening = 1 + 1.5 / size
-    normal = rng.standard_normal(many.block_skewness.shape)
-    log_weights = block_weights(partition, many, many.points, np.sqrt(widening) * normal)[1]
-    share = np.exp((1 - widening) / 2 * np.square(normal).sum(axis=2)).reshape(repeats, count, -1)
-    share /= share.sum(axis=0)
-    weights = np.exp(log_weights.reshape(share.shape) - log_weights.reshape(share.shape).max(0))
-    relative = weights / (share * weights).sum(axis=0)
-    variance = (share * np.square(relative - 1)).sum(axis=0)
-    return np.sqrt(np.nan_to_num(variance, nan=np.inf).mean(axis=0))
+    normal, log_ratio = _candidates(many.block_skewness.shape, True, rng)
+    log_weights = block_weights(partition, many, many.points, normal)[1] + log_ratio
+
+    def shares(logs: Array) -> Array:
+        logs = logs.reshape(repeats, count, -1)
+        return np.exp(logs - log_sum_exp(logs))
+
+    target, plain, errors = shares(log_weights), shares(log_ratio), []
+    for size in options:
+        offered = plain if size < _DEFENSIVE_FROM else np.full_like(plain, 1 / repeats)
+        # A candidate wins against the others with about this chance.
+        reached = offered * target / (target + (size - 1) * offered + 1e-300)
+        errors.append(np.abs(reached / reached.sum(axis=0) - target).sum(axis=0).mean(axis=0) / 2)
+    return np.nan_to_num(errors, nan=1.0)
 
 
 def draw_blocks(
@@ -104,10 +129,9 @@ def draw_blocks(
         return proposal.with_blocks(partition, base, rng.standard_normal(shape))[0]
     chosen, best = np.full(shape, np.nan), np.full(shape[:2], -np.inf)
     for _ in range(candidates):
-        points, log_weights, _ = block_weights(
-            partition, proposal, base, rng.standard_normal(shape)
-        )
-        keys = log_weights - np.log(rng.standard_exponential(best.shape))
+        normal, log_ratio = _candidates(shape, candidates >= _DEFENSIVE_FROM, rng)
+        points, log_weights, _ = block_weights(partition, proposal, base, normal)
+        keys = log_weights + log_ratio - np.log(rng.standard_exponential(best.shape))
         chosen = np.where((keys > best)[..., None], points[:, partition.blocks], chosen)
         best = np.maximum(keys, best)
     points[:, partition.blocks] = chosen

@@ -123,7 +123,9 @@ def _saving(grouping: _Grouping) -> float:
     return int(sizes.sum() - sizes.max()) if usable else 0
 
 
-def find_partition(density: Density, stiff_names: tuple[str, ...]) -> Partition:
+def find_partition(
+    density: Density, stiff_names: tuple[str, ...], discrete_values: Array
+) -> Partition:
     layout, roles = density.layout, density.data.roles
     stiff, discrete = layout.coordinates(stiff_names), layout.coordinates(roles.discrete)
     # A generic point, since at zero one factor of a product hides the other.
@@ -131,6 +133,18 @@ def find_partition(density: Density, stiff_names: tuple[str, ...]) -> Partition:
     point[discrete] = density.data.initial[discrete]
     free = [x for x in layout if x.name not in stiff_names and not x.discrete]
     found = [_finest_grouping(density, point, x) for x in free if x.size >= _FEWEST_BLOCKS]
+    if roles.discrete:
+        # A change point moves rows from one parameter to another, so blocks must hold at both ends.
+        found = list(filter(None, found))
+        for values in (discrete_values[0], discrete_values[-1]):
+            point[discrete] = values
+            slots = [layout.slots[layout.owner(x.coordinates[0])] for x in found if x]
+            again = [_finest_grouping(density, point, slot) for slot in slots]
+            found = [
+                x
+                for x, y in zip(found, again)
+                if x and y and np.array_equal(x.group_of_term, y.group_of_term)
+            ]
     # Each variable in turn leads, so that slopes join their intercepts before a crossed factor can.
     groupings = sorted(filter(None, found), key=lambda x: -x.group_of_coordinate.max())
     candidates = []

@@ -120,30 +120,40 @@ def check_anchor(anchor: Anchor) -> None:
         raise no_mode(owner(ratio.argmax()))
 
 
-def check_conditional_modes(anchor: Anchor, count: int = 4) -> None:
-    partition, fit = anchor.partition, anchor.fit
-    initial = np.pad(
-        partition.density.data.initial, (0, partition.width - partition.density.layout.size)
+def check_conditional_modes(anchor: Anchor, peak: Peak) -> None:
+    """Refuse if the other coordinates have a second mode, at the peak or towards its tails."""
+    partition, size = anchor.partition, anchor.partition.density.layout.size
+    initial = np.pad(partition.density.data.initial, (0, partition.width - size))
+    axes = peak.principal_moves()
+    fits = Conditional.join(
+        [anchor.fit, anchor.fit, anchor.at(peak.point + 2.5 * axes, 0.05)]
+        if len(axes)
+        else [anchor.fit] * 2
     )
-    free = np.ones(partition.width, dtype=bool)
-    free[partition.stiff] = free[partition.discrete] = False
-    width = np.abs(fit.points - initial) + 3 * fit.scale
-    noise = np.random.default_rng(0).standard_normal((count, partition.width))
-    starts = np.where(
-        free, np.vstack([2 * initial - fit.points, initial + width * noise]), fit.points
+    # Effects that were fitted under far larger or smaller scales are drawn to their other modes.
+    far = (
+        anchor.at(
+            peak.point + axes * np.maximum(6, 3 / np.abs(axes).max(axis=1, keepdims=True)), 0.3
+        ).points
+        if len(axes)
+        else fits.points[:0]
     )
-    others = fit_conditionals(partition, starts, fit.scale, 0.05)
-    apart = np.abs(others.points - fit.points) / fit.scale
-    gain = partition.value_by_block(others.points) - partition.value_by_block(fit.points)
+    width = np.abs(anchor.fit.points - initial) + 3 * anchor.fit.scale
+    noise = np.random.default_rng(0).standard_normal(width.shape)
+    starts = np.vstack([2 * initial - anchor.fit.points, initial + width * noise, far])
+    held = np.concatenate([partition.stiff, partition.discrete])
+    starts[:, held] = fits.points[:, held]
+
+    others = fit_conditionals(partition, starts, fits.scale, 0.05)
+    apart = np.abs(others.points - fits.points) / np.minimum(fits.scale, others.scale)
+    gain = partition.value_by_block(others.points) - partition.value_by_block(fits.points)
     # A single group's second mode matters even when other groups' have lowered the total.
-    rival_block = (apart[:, partition.blocks].max(axis=2, initial=0) > 4) & (gain[:, :-1] > -3)
-    rival = (others.log_marginal > fit.log_marginal + np.log(NEGLIGIBLE_MASS)) | rival_block.any(
-        axis=1
+    rival_block = (apart[:, partition.blocks].max(axis=2, initial=0) > 3) & (gain[:, :-1] > -4)
+    rival = rival_block.any(axis=1) | (
+        others.log_marginal > fits.log_marginal + np.log(NEGLIGIBLE_MASS)
     )
-    for each in apart[others.converged & rival & (apart.max(axis=1) > 4)]:
-        raise several_modes(
-            partition.density.layout.owner(each[: len(partition.density.data.initial)].argmax())
-        )
+    for each in apart[others.converged & fits.converged & rival & (apart.max(axis=1) > 3)]:
+        raise several_modes(partition.density.layout.owner(each[:size].argmax()))
 
 
 def marginal_peaks(anchor: Anchor, peak: Peak) -> tuple[Anchor, list[Peak]]:

@@ -13,6 +13,7 @@ from pymc_mgp.model.importance import (
     TAIL_ERROR_ALLOWED,
     Component,
     Pool,
+    UnevenWeightsError,
     importance_sample,
     uneven_weights,
 )
@@ -38,6 +39,7 @@ from pymc_mgp.model.nested.search import (
 MOST_STIFF, MOST_DENSE = 24, 500
 MOST_STATE_BYTES = 2 * 2**30
 _FEWEST_PARTICLES, _TARGET_PARTICLES = 320, 2500
+_FEW_DENSE = 8
 _POOL_COST = 1.5e9
 _NUMBERS_PER_CHUNK = 2_000_000
 
@@ -184,11 +186,25 @@ def _lost_particles(pool: Pool, proposals: Proposal) -> bool:
     return bool(failed[inside].sum() > 0.01 * inside.sum())
 
 
-def weigh_particles(density: Density) -> NestedPool:
-    roles = density.data.roles
-    partition = find_partition(density, roles.stiff if roles.effects else ())
+def weigh_particles(density: Density, require_blocks: bool) -> NestedPool:
+    roles, layout = density.data.roles, density.layout
+    support, stiff = combinations(density), roles.stiff if roles.effects else ()
+    partition = find_partition(density, stiff, support[0])
+    if require_blocks and partition.blocks.size < len(partition.dense):
+        raise UnsupportedModelError(roles.effects[0], "does not split into independent groups.")
+    try:
+        return _weighed(partition, *support)
+    except UnevenWeightsError:
+        if not 0 < len(partition.dense) <= _FEW_DENSE:
+            raise
+    # Very sparse groups bias Laplace's fit of the shared coefficients, so let particles carry them.
+    stiff += tuple(dict.fromkeys(map(layout.owner, partition.dense)))
+    return _weighed(find_partition(density, stiff, support[0]), *support)
+
+
+def _weighed(partition: Partition, values: Array, at_cut: Array) -> NestedPool:
+    density, roles = partition.density, partition.density.data.roles
     dense, stiff = len(partition.dense), len(partition.stiff)
-    values, at_cut = combinations(density)
     nbytes = _bytes_per_particle(partition)
     # With neither kind of coordinate, an index of one value gives the particles somewhere to be.
     anchor, peaks, index = _locate(partition, values if roles.discrete or not stiff else None)
@@ -213,7 +229,8 @@ def weigh_particles(density: Density) -> NestedPool:
         names = [*map(density.layout.owner, partition.stiff), (roles.discrete + roles.effects)[0]]
         raise uneven_weights(names[pool.culprit()], pool)
     for name, error in weigher.tail_errors(pool).items():
-        if not error < TAIL_ERROR_ALLOWED:
+        # The worst of many elements is worse than its standard error suggests.
+        if not error < TAIL_ERROR_ALLOWED * (0.8 if density.layout.slots[name].size > 6 else 1):
             raise UnsupportedModelError(
                 name,
                 "has posterior tails too heavy for importance sampling to place, as a horseshoe's "

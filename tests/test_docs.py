@@ -1,0 +1,41 @@
+"""The examples, and every Python block in the docs, run."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.checks import assert_moments, resample
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = [
+    x for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(x.read_text())
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_in_the_docs(page):
+    namespace = {"__name__": "tests.test_docs"}
+    exec("\n".join(BLOCK.findall(page.read_text())), namespace)
+    assert all(np.isfinite(x).all() for x in namespace["idata"].posterior.data_vars.values())
+
+
+def test_the_comparison_with_nuts():
+    columns = runpy.run_path(ROOT / "examples/doctor_visits.py")["columns"]
+    np.testing.assert_allclose(columns["Parametric", "sd"], columns["NUTS", "sd"], rtol=0.1)
+    assert (columns["Robust", "sd"] > 2 * columns["NUTS", "sd"]).all()
+
+
+def test_an_engine_of_ones_own(rng):
+    path = ROOT / "examples/own_engine.py"
+    example = runpy.run_path(path)
+    engine, waits, mean = example["Exponential"](), example["waits"], {"m": example["F"].mean()}
+    growth = np.prod(1 + np.arange(51.0, 151) ** -2) - 1
+    idata = resample(rng, waits, engine, mean, horizon=100)
+    assert_moments(idata, "m", waits.mean(), waits.mean() * growth**0.5, slack=0.01)
+    with pytest.raises(ValueError, match="finite `horizon`"):
+        resample(rng, waits, engine, mean)
+    assert path.read_text().partition("\n\n")[2] in (ROOT / "docs/writing-an-engine.md").read_text()
