@@ -56,7 +56,7 @@ class Recursion[Population](Fitted[Population]):
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> Any:
         return self.simulate(
-            state, i.astype("float64"), (state[0].shape[0], self.slots[:1].shape[0]), rng
+            state, i.astype("float64"), (state[0].shape[0], 1), rng
         )
 
     def update(self, state: State, row: Any, i: TensorVariable) -> State:

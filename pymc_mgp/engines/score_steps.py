@@ -62,8 +62,9 @@ class ScoreSteps(AroundMean):
     has_slopes: bool
     table: Array
     """Row numbers, each as often as its sampling weight asks."""
+    step_slots: Array
     block_slots: Array
-    """One entry per row that a block simulates."""
+    """One entry per row that a step, or a block, simulates. JAX can take sizes only from shapes."""
     remaining: Array
     """The variance still to come along each axis, before each block and after the last."""
     row_loading: Array
@@ -107,7 +108,7 @@ class ScoreSteps(AroundMean):
         return rescale
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> Any:
-        return self._simulate(state[0], self.block_slots[:1], rng)
+        return self._simulate(state[0], self.step_slots, rng)
 
     def update(self, state: State, row: Any, i: TensorVariable) -> State:
         [v] = state
@@ -170,6 +171,7 @@ def score_steps(density: Density, start: Start, information: Information, plan: 
         slopes=information.slopes,
         has_slopes=has_slopes,
         table=table,
+        step_slots=np.empty(1),
         block_slots=np.empty(rows),
         remaining=np.array(remaining),
         row_loading=loading,

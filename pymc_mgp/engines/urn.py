@@ -35,7 +35,7 @@ class Urn[Population](Fitted[Population]):
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> TensorVariable:
         below = pt.cumsum(state[0], axis=1)
-        ball = below[:, -1:] * rng().uniform(size=(below.shape[0], 1))[1]
+        ball = below[:, -1, None] * rng().uniform(size=(below.shape[0], 1))[1]
         return (below[:, :-1] <= ball).sum(axis=1)
 
     def update(self, state: State, row: TensorVariable, i: TensorVariable) -> State:

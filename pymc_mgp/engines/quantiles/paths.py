@@ -123,7 +123,7 @@ class QuantilePaths(Fitted[Any]):
         noise = rng().normal(size=(paths, self.size, rank))[1]
         if self.size > 1:
             weights = cumulative[:, 1:] - cumulative[:, :-1]
-            moments = cumulative[:, :1] * self.products[0] + weights @ self.products[1:]
+            moments = cumulative[:, 0, None] * self.products[0] + weights @ self.products[1:]
             noise = pt.linalg.cholesky(moments.reshape((paths, self.size, self.size))) @ noise
         return coefficients + noise @ (self.root.T * self.gain), cumulative
 
