@@ -70,8 +70,8 @@ class Job:
                     if (failed := ~np.isfinite(points)).any():
                         raise UnsupportedModelError(
                             layout.owner(failed.sum(axis=0).argmax()),
-                            f"became infinite or NaN on {failed.any(axis=1).sum()} of {len(points)} "
-                            "paths. Give it a tighter prior, or use NUTS.",
+                            f"became infinite or NaN on {failed.any(axis=1).sum()} of "
+                            f"{len(points)} paths. Give it a tighter prior, or use NUTS.",
                         )
                     out[block, reading] = self._predictive(points, generator)
         return out

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
+from threadpoolctl import threadpool_limits
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, check_backend
@@ -78,7 +79,12 @@ def resample(
     plan, thin = Plan.of(horizon, keep_paths, len(values)), caveats(readers, X, len(values))
     data = Data(values, X, plan, needs)
 
-    with np.errstate(all="ignore"), progress_bar(chains * draws, progressbar) as progress:
+    # The matrix products are small, and more threads would only spin.
+    with (
+        np.errstate(all="ignore"),
+        threadpool_limits(1, "blas"),
+        progress_bar(chains * draws, progressbar) as progress,
+    ):
         grouped = X is not None and engine.covariates == "groups"
         loop = (
             GroupedLoop(engine, data, backend) if grouped else Loop(engine.fit(data), plan, backend)
@@ -138,7 +144,7 @@ def _check_engine(engine: Engine, y: Array, X: pd.DataFrame | None) -> None:
     name = type(engine).__name__
     if "rows" not in engine.fits:
         raise ValueError(
-            f"{name} needs a model: use mgp.sample. For data alone, BayesianBootstrap or Copula would serve."
+            f"{name} needs a model and mgp.sample. Here, BayesianBootstrap or Copula would serve."
         )
     if y.ndim > 1 and not engine.multivariate:
         raise ValueError(

@@ -161,9 +161,13 @@ def test_copula_variance_includes_the_tail(rng, rows):
 
 
 def test_copula_tunes_itself_to_two_modes(rng):
-    y, grid = rng.normal(rng.choice([-3, 3], 3000)), np.array([-3, 0, 3])
+    y, grid = rng.normal(rng.choice([-3, 3], 3000)), np.linspace(-7, 7, 141)
     truth = (stats.norm.pdf(grid, -3) + stats.norm.pdf(grid, 3)) / 2
-    np.testing.assert_allclose(fitted(y, mgp.Copula(), {"p": F.density(grid)}).p, truth, atol=0.035)
+    tuned, smooth = (
+        np.abs(fitted(y, mgp.Copula(rho), {"p": F.density(grid)}).p - truth).sum() / 10
+        for rho in (None, 0.7)
+    )
+    assert tuned < min(0.25, 0.6 * smooth)
 
 
 def test_copula_in_two_dimensions_works_in_the_users_units(rng):

@@ -82,7 +82,7 @@ def test_axes_of_length_one_are_kept(rng):
 def test_saving_summarising_and_predicting(rng, tmp_path, sampler):
     X = design(rng, 100)
     y = X @ [1, 2] + rng.normal(size=100)
-    idata = sampler(rng, linear(X, y))
+    idata = sampler(rng, linear(X, y), engine=mgp.Parametric())
     idata.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
     loaded = xr.load_datatree(tmp_path / "fit.nc", engine="h5netcdf")
     xr.testing.assert_equal(loaded, idata)

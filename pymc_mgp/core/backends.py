@@ -20,8 +20,8 @@ type Backend = Literal["auto", "numpy", "c", "numba", "jax"]
 type Values = Mapping[Variable, Any]
 
 _MODES = {"c": "CVM", "numba": "NUMBA", "jax": "JAX"}
-# Elementwise evaluations of a graph above which Numba repays its compilation; see docs/speed.md.
-_WORTH_COMPILING = 2e9
+# Numba beats the interpreter only on a large state, and repays compiling only on a long run.
+_LARGE_STATE, _LONG_RUN = 100, 1_000_000
 
 _forked_from_jax = False
 
@@ -45,11 +45,12 @@ def check_backend(backend: str) -> None:
         raise ValueError(f"`backend` must be one of {known}, got {backend!r}.")
 
 
-def choose_backend(backend: Backend, work: float) -> Backend:
-    """Settle ``"auto"`` for a job of about ``work`` elementwise evaluations of its graph."""
+def choose_backend(backend: Backend, steps: int, numbers_per_path: int) -> Backend:
+    """Settle ``"auto"`` for this many plain steps on a state of this size."""
     if backend != "auto":
         return backend
-    return "numba" if work > _WORTH_COMPILING else "numpy"
+    pays = numbers_per_path >= _LARGE_STATE and steps * numbers_per_path > _LONG_RUN
+    return "numba" if pays else "numpy"
 
 
 class Graph:

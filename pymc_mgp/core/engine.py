@@ -15,12 +15,13 @@ type State = tuple[Any, ...]
 """Arrays with one entry per path along their first axis; symbolic inside a graph."""
 
 _NUMBERS_PER_BLOCK = 4_000_000
+_OUTSIDE_GRAPHS = {"outside_graphs": True}
 _ENGINE_GRAPHS: dict[Any, Any] = {}
 
 
 def outside_graphs(**options: Any) -> Any:
     """Declare a field of a :class:`Fitted` that its graphs never read."""
-    return field(metadata={"outside_graphs": True}, **options)
+    return field(metadata=_OUTSIDE_GRAPHS, **options)
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,9 @@ class Fitted[Population](ABC):
 
     observed: int
     """Number of rows, or clusters, that came before the first simulated one."""
-    record: Record = outside_graphs(default_factory=Record)
+    record: Record = field(default_factory=Record, metadata=_OUTSIDE_GRAPHS)
     """How the posterior is made, for the result."""
-    data: Values = outside_graphs(default_factory=dict)
+    data: Values = field(default_factory=dict, metadata=_OUTSIDE_GRAPHS)
     """Values of any other variables that the graphs read."""
 
     @property

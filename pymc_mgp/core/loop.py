@@ -19,7 +19,6 @@ type Progress = Callable[[float], None]
 """Told how many paths' worth of work has just been done."""
 
 _MOST_GRAPHS = 64
-_TYPICAL_PATHS = 4000
 
 
 def _symbolic(value: Any) -> pt.TensorVariable:
@@ -64,8 +63,8 @@ class Loop[Population]:
                 "finite `horizon`. Twenty times the number of rows reaches 95% of the variance."
             )
         self.fitted, self._plan = fitted, plan
-        work = plan.steps * fitted.numbers_per_path * _TYPICAL_PATHS if plan.steps else 0
-        self._backend = choose_backend(backend, work)
+        size = fitted.numbers_per_path if plan.steps else 0
+        self._backend = choose_backend(backend, plan.steps, size)
         # A fit that only stands in for its blocks' own has no graphs.
         self._moves = self._moves_of(fitted) if type(fitted).for_block is Fitted.for_block else []
 
@@ -94,7 +93,7 @@ class Loop[Population]:
         example = fitted.init(1, np.random.default_rng(0)) if plain or shortcut else ()
         return [
             (_step_function(fitted, example, to_limit, self._backend), indices)
-            for to_limit, indices in enumerate([plain, shortcut])
+            for to_limit, indices in [(False, plain), (True, shortcut)]
             if indices
         ]
 

@@ -42,7 +42,7 @@ class Bagged(Engine):
 
     The limit's variance is the sampling variance plus the engine's own, so intervals cover even if
     the engine's are too narrow, and are √2 too wide if they were right (Wang, Fong and Frazier
-    2026, arXiv:2609.30622). Paths from one bag are correlated, which the effective sample size shows.
+    2026, arXiv:2609.30622). Paths from one bag are correlated, and the ESS shows it.
 
     Parameters
     ----------

@@ -89,7 +89,8 @@ class Gaussian(Engine):
     variance_bias: Bias = None
 
     def fit(self, data: Data) -> Fitted:
-        y, biases = data.y, {}
+        y = data.y
+        biases: dict[str, Any] = {}
         start = tuple(pt.constant(np.array([x])) for x in (y.mean(), y.var()))
         for name, scale in {"mean_bias": y.std(), "variance_bias": y.var()}.items():
             bias = getattr(self, name)

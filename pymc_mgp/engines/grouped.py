@@ -20,7 +20,7 @@ class GroupedLoop:
         assert data.X is not None
         if unused := [column for column in data.X if column not in data.needs.split_by]:
             raise ValueError(
-                f"{type(engine).__name__} can use `X` only to split the rows with `by=`, and nothing "
+                f"{type(engine).__name__} uses `X` only to split the rows with `by=`; nothing "
                 f"splits on {unused}. For covariates, use CopulaRegression, CopulaClassifier, "
                 "QuantileRegression or BayesianBootstrap."
             )
@@ -44,7 +44,7 @@ class GroupedLoop:
             loop.block(paths, each, lambda x: progress(x / groups))
             for loop, each in zip(self._loops, rng.spawn(groups))
         ]
-        shares, done = np.tile(counts, (paths, 1)), 0
+        shares, done = np.tile(counts, (paths, 1)), 0.0
         for step, laws in zip(self._plan.readings, zip(*runs, strict=True), strict=True):
             if np.isfinite(step):
                 shares, done = shares + rng.multinomial(groups * int(step - done), limit), step

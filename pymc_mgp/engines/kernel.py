@@ -76,7 +76,7 @@ class Kernel(Engine):
     decay : float
         Row ``i`` gets the bandwidth times ``(i / n) ** -decay``.
     bounds
-        As for :class:`Copula`. A given ``bandwidth`` is in the units of ``y``, and allows no bounds.
+        As for :class:`Copula`. A given ``bandwidth`` is in ``y``'s units, and allows none.
     """
 
     bandwidth: float | None = None

@@ -210,10 +210,9 @@ class PlugIn(Engine):
             family = _Family(self.family, len(_listed(self.estimator(*pt.as_tensor(start)))))
             preconditioner = np.empty((0, 0))
         else:
-            family = _Family(self.family, np.size(self.start))
-            start, inverse_information = _maximum_likelihood(
-                family, y, numbers("start", self.start).ravel()
-            )
+            guess = numbers("start", self.start).ravel()
+            family = _Family(self.family, len(guess))
+            start, inverse_information = _maximum_likelihood(family, y, guess)
             preconditioner = inverse_information if self.precondition else np.eye(len(start))
         times = pt.dvector()
         rates = Graph([times], [pt.as_tensor(rate(times))]).bind({})

@@ -16,11 +16,12 @@ from pymc_mgp.core.plan import stages
 
 _STAGES = 100
 _ROWS_PER_STAGE = 16
+_CACHED_NUMBERS = 80_000
 
 
 @dataclass(frozen=True)
 class Run:
-    """Consecutive steps taken as one: a typical row number, and their sizes' sum and root square."""
+    """Consecutive steps taken as one. The fields are those of :class:`Stages`."""
 
     time: TensorVariable
     total: TensorVariable
@@ -43,6 +44,10 @@ class Recursion[Population](Fitted[Population]):
     def limit_stages(self) -> int:
         return len(self.runs)
 
+    def block_size(self, paths: int) -> int:
+        # Each array is read at every step, so it pays to keep them in the processor's cache.
+        return int(np.clip(_CACHED_NUMBERS // self.numbers_per_path, 1, 1000))
+
     @abstractmethod
     def rate(self, i: TensorVariable) -> TensorVariable:
         """The size of step ``i``."""
@@ -55,9 +60,7 @@ class Recursion[Population](Fitted[Population]):
     def absorb(self, state: State, rows: Any, run: Run) -> State: ...
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> Any:
-        return self.simulate(
-            state, i.astype("float64"), (state[0].shape[0], 1), rng
-        )
+        return self.simulate(state, i.astype("float64"), (state[0].shape[0], 1), rng)
 
     def update(self, state: State, row: Any, i: TensorVariable) -> State:
         time = i.astype("float64")
@@ -78,4 +81,4 @@ def schedule(
     """The fields that every :class:`Recursion` needs."""
     runs = stages(rate, data.limit_from, count, longest) if data.plan.to_limit else np.empty((3, 0))
     rows = np.clip(data.limit_from // count, 1, _ROWS_PER_STAGE)
-    return {"observed": len(data.y), "runs": np.column_stack(runs), "slots": np.empty(rows)}
+    return {"observed": len(data.y), "runs": np.transpose(runs), "slots": np.empty(rows)}

@@ -75,7 +75,10 @@ class _Minimiser:
     def __call__(self, law: Distribution, X: Array | None) -> Array:
         values, weights = each_path(law)
         if self._root is None:
-            self._root = self._locate(values[0], weights[0], X)
+            try:
+                self._root = self._locate(values[0], weights[0], X)
+            except np.linalg.LinAlgError as error:
+                raise _no_minimum("on the fitted population") from error
         root = self._root
         offsets = _STEP * np.vstack([root.T, -root.T])
 

@@ -21,7 +21,7 @@ def lift(functional: Functional, *, baseline: Any, relative: bool = False) -> Fu
     def contrast(values: Array, groups: Axis) -> tuple[Array, Axis | None]:
         if baseline not in groups.labels or len(groups.labels) < 2:
             raise ValueError(
-                f"`baseline` must be one of two or more groups, {list(groups.labels)}; got {baseline!r}."
+                f"`baseline` {baseline!r} must be one of two or more groups: {list(groups.labels)}."
             )
         place = groups.labels.get_loc(baseline)
         base = values[:, [place]]

@@ -34,14 +34,11 @@ class Reader:
         law: Distribution = population
         if isinstance(population, Joint):
             tracked = self.first_point is not None
-            law = (
-                population.given(self.first_point + number)
-                if tracked
-                else population.within(selection)
-            )  # type: ignore[operator]
+            point = (self.first_point or 0) + number
+            law = population.given(point) if tracked else population.within(selection)
             if self.functional.reads_covariates and tracked:
-                point = [selection.conditions[column] for column in population.X.columns]
-                X = np.tile(point, (law.atoms()[1].shape[1], 1))
+                values = [selection.conditions[column] for column in population.X.columns]
+                X = np.tile(values, (law.atoms()[1].shape[1], 1))
             elif self.functional.reads_covariates:
                 X = population.X.to_numpy()[population.atom_rows(selection)]
         if self._columns is None:
@@ -94,7 +91,8 @@ def prepare(
 ) -> tuple[dict[str, Reader], Needs]:
     if not isinstance(functionals, Mapping) or not functionals:
         raise TypeError('`functionals` must be a dict by name, such as {"m": F.mean()}.')
-    readers, tracked = {}, []
+    readers: dict[str, Reader] = {}
+    tracked: list[Array] = []
     for name, given in functionals.items():
         functional = _functional(name, given)
         _check_pair(name, functional, engine, y)
@@ -103,14 +101,12 @@ def prepare(
             points = pd.DataFrame([each.conditions for each in reader.selections])
             if missing := [column for column in X.columns if column not in points]:
                 raise ValueError(f"`at` of {name!r} lacks the columns {missing} of `X`.")
-            points, reader.first_point = numbers("at", points[X.columns]), sum(map(len, tracked))
+            values = numbers("at", points[X.columns])
             # Functionals at the same values share one tracked law.
-            for number, earlier in enumerate(tracked):
-                if np.array_equal(points, earlier):
-                    reader.first_point = sum(map(len, tracked[:number]))
-                    break
-            else:
-                tracked.append(points)
+            same = [np.array_equal(values, earlier) for earlier in tracked]
+            reader.first_point = sum(map(len, tracked[: [*same, True].index(True)]))
+            if not any(same):
+                tracked.append(values)
 
     asked = [reader.functional for reader in readers.values()]
     points = [each.points for each in asked if each.points is not None]
@@ -143,7 +139,7 @@ def caveats(readers: Mapping[str, Reader], X: pd.DataFrame | None, rows: int) ->
             levels is not None and fewest * np.minimum(levels, 1 - levels).min() < _FEWEST_TAIL_ROWS
         ):
             found.append(
-                f"Hardly any of the {fewest} rows lie beyond the most extreme level of {name!r}, so "
+                f"Hardly any of the {fewest} rows lie beyond the farthest level of {name!r}, so "
                 "the engine's assumptions about the tail decide it."
             )
     return found

@@ -1,8 +1,8 @@
 """Moments, quantiles, the cdf and the density.
 
 All take ``at`` and ``by``. ``at`` gives covariate values to condition on, as an array, a dict or a
-DataFrame with the columns of ``X``. ``by`` names a column of ``X`` to split on. Each adds a labelled
-dimension to the result.
+DataFrame with the columns of ``X``. ``by`` names a column of ``X`` to split on. Each adds a
+labelled dimension to the result.
 """
 
 from collections.abc import Hashable

@@ -14,7 +14,7 @@ from pymc_mgp.core.populations.distribution import Distribution
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Values that some columns of ``X`` must take. Populations may cache work on it, by identity."""
+    """Values that some columns of ``X`` must take. Work on it is cached by its identity."""
 
     conditions: Mapping[Hashable, Any]
 

@@ -36,7 +36,7 @@ class Table:
     unit_count: int
     subsets: dict[Any, "Table"] = field(default_factory=dict)
 
-    def part(self, key: Any, index: Callable[[], tuple[Any, Any]]) -> "Table":
+    def part(self, key: Any, index: Callable[[], tuple[Any, ...]]) -> "Table":
         """Some rows and columns, which ``index`` gives when they are first asked for."""
         if key not in self.subsets:
             rows, columns = index()
@@ -56,7 +56,7 @@ class Table:
 
     @cached_property
     def sorted(self) -> tuple[Array, Array, Array, Any]:
-        """Sorted values, the weight below each, that at the segments' edges, and each unit's share."""
+        """Sorted values, the weight below each and below each segment, and units' shares."""
         from scipy.sparse import csr_array
 
         order = np.argsort(self.values, kind="stable")
@@ -104,7 +104,7 @@ class Reweighted(Distribution):
         mass = (self.table.sorted[3] @ self.unit_weights.T).T.cumsum(axis=1)
         return np.pad(mass / mass[:, -1:], ((0, 0), (1, 0)))
 
-    # Within a segment the rows' weights are taken as even, which hides a thousandth of the variance.
+    # Within a segment the rows' weights are taken as even, which hides very little variance.
     def quantile(self, levels: Array) -> Array:
         if not self._is_long:
             return super().quantile(levels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -47,11 +47,11 @@ class Copula(Engine):
         one_for_all = isinstance(self.bounds, str) or not isinstance(
             self.bounds[0], tuple | list | str
         )
-        bounds = [self.bounds] * len(columns) if one_for_all else self.bounds
+        bounds: Any = [self.bounds] * len(columns) if one_for_all else self.bounds
         prepared = [
             standardised(y, each, self.rho is None, "Copula")
             for y, each in zip(columns, bounds, strict=True)
-        ]  # type: ignore[arg-type]
+        ]
         z, scales = zip(*prepared)
         if data.y.ndim == 1:
             return fit_univariate(data, z[0], scales[0], rho, orders)

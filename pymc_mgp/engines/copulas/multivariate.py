@@ -75,12 +75,15 @@ def fit_multivariate(
         raise ValueError(f"Copula takes up to {MOST_COLUMNS} columns; `y` has {z.shape[1]}.")
     needs, nothing = data.needs, z[:0]
     points = needs.points if needs.density and needs.points is not None else nothing
-    asked, slopes = np.moveaxis([scale.forward(x) for scale, x in zip(scales, points.T)], 0, 2)
+    asked, slopes = np.stack([scale.forward(x) for scale, x in zip(scales, points.T)], axis=2)
     # The density's growth is smooth, so beyond a few hundred rows each borrows a neighbour's.
     tracked = z[orders[0, :_TRACKED_ROWS]] if needs.whole else nothing
     check_size(len(z), len(asked) + len(tracked), len(orders))
     rho = tuned(
-        lambda *run: absorb(z, *run, nothing)[0], rho, tuning_orders(orders, z), LOWEST_JOINT_RHO
+        lambda runs, each: absorb(z, runs, each, nothing)[0],
+        rho,
+        tuning_orders(orders, z),
+        LOWEST_JOINT_RHO,
     )
     fits = absorb(
         z, orders, np.tile(rho, (len(orders), 1)), np.vstack([asked.clip(-40, 40), tracked])

@@ -105,7 +105,9 @@ class _LocalChances(_Local):
         return rows, chance, (rng().uniform(size=(size[0], 1))[1] < chance).astype("float64")
 
     def absorb(self, state: State, rows: tuple[Any, ...], run: Run) -> State:
-        return state[0], class_update(state[1], *rows[1:], self.rho, self.weight(rows[0], run))
+        return state[0], class_update(
+            state[1], rows[1], rows[2], self.rho, self.weight(rows[0], run)
+        )
 
     def population(self, state: State) -> Conditionals:
         def law(point: int) -> WeightedRows:

@@ -41,8 +41,8 @@ class _Table:
     density: Array
 
     @classmethod
-    def of(cls, rho: float, nodes: Array) -> "_Table":
-        spacing = max(0.7 * min(np.sqrt(1 - rho**2), 0.4), 0.02)
+    def of(cls, rho: float, nodes: Array, coarseness: float = 0.7) -> "_Table":
+        spacing = max(coarseness * min(np.sqrt(1 - rho**2), 0.4), 0.02)
         scores = np.linspace(-4.9, 4.9, 2 * int(4.9 / spacing) + 1)[:, None]
         chances = np.exp(-(scores[:, 0] ** 2) / 2)
         cdf = np.pad(
@@ -57,7 +57,7 @@ def _absorb_in_batches(
     z: Array, order: Array, rho: float, grid: Array
 ) -> tuple[float, Array, Array]:
     """The recursion in time linear in the rows. Returns the likelihood, cdf and density."""
-    table = _Table.of(rho, np.linspace(-4.75, 4.75, 400))
+    table = _Table.of(rho, np.linspace(-4.75, 4.75, 400), coarseness=0.2)
     cdf = normal_cdf(grid).clip(EDGE, 1 - EDGE)
     pdf = np.maximum(np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), EDGE)
     z, sizes = z[order], step_size(np.arange(1.0, len(order) + 1))
@@ -134,7 +134,7 @@ def fit_univariate(data: Data, z: Array, scale: Scale, rho: Array, orders: Array
     if len(z) <= _EXACT_ROWS:
         rows, grid = z[:, None], base_grid(z, scale, data.needs, 300)
         [rho] = tuned(
-            lambda *run: absorb(rows, *run, rows[:0])[0],
+            lambda runs, each: absorb(rows, runs, each, rows[:0])[0],
             rho,
             tuning_orders(orders, rows),
             LOWEST_RHO,

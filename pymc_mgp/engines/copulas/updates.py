@@ -68,8 +68,9 @@ def relevance(x: Array, other: Array, rho_x: Array) -> Array:
 
 def run_weight(total: Any, spread: Any, kernel: Any) -> Any:
     """The size of one step that has the variance of a whole run of localised ones."""
-    size = spread**2 / total
-    return pt.sqrt(-pt.expm1(total / size * pt.log1p(-(localised(size, kernel) ** 2))))
+    one, count = localised(spread**2 / total, kernel), (total / spread) ** 2
+    # It levels off below 1, as the variance of many large steps does.
+    return one * pt.sqrt(count / (1 + (count - 1) * one**2))
 
 
 def node_scores(rho: float, fine: bool) -> Array:

@@ -100,7 +100,7 @@ def regression_quantiles(X: Array, y: Array) -> SampleFit:
 def recursive_fit(
     X: Array, y: Array, line: Array, rate: float, cs: Array, k: float, orders: Array
 ) -> tuple[Array, float]:
-    """The paper's fit, from the quantile function ``line``: the coefficients, and the best ``c``."""
+    """The paper's fit, starting from ``line``. Returns the coefficients and the best ``c``."""
     runs = np.tile(orders, (len(cs), 1))
     c, scores, size = cs.repeat(len(orders))[:, None], probit(LEVELS), len(LEVELS)
     coefficients = np.zeros((len(runs), X.shape[1], size))
