@@ -9,6 +9,7 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.engine import Engine
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.loop import Loop, Progress, seeded_blocks
+from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Source
 from pymc_mgp.core.rewriting import untraced
@@ -32,8 +33,7 @@ class Job:
         engine = Robust() if engine is None else engine
         if not isinstance(engine, Engine):
             raise TypeError(f"`engine` must be an engine such as mgp.Parametric(), got {engine!r}.")
-        # Trial points overflow as a matter of course; every result is checked instead.
-        with np.errstate(all="ignore"), untraced():
+        with numerics(), untraced():
             self.plan = Plan.of(horizon, keep_paths, Density(data).rows if keep_paths else 0)
             self.data = data = replace(data, plan=self.plan)
             self._functional = (
@@ -60,7 +60,7 @@ class Job:
         """One chain of flat, unconstrained points, with shape ``(paths, readings, size)``."""
         layout = self.data.graphs.full_layout
         out = np.empty((paths, len(self.plan.readings), layout.size)) if out is None else out
-        with np.errstate(all="ignore"):
+        with numerics():
             for block, generator in seeded_blocks(paths, self._loop.block_size(paths), rng):
                 populations = self._loop.block(block.stop - block.start, generator, progress)
                 for reading, population in enumerate(populations):

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
-from threadpoolctl import threadpool_limits
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, check_backend
 from pymc_mgp.core.data import Data, as_frame, checked, numbers
 from pymc_mgp.core.engine import Engine
 from pymc_mgp.core.loop import Loop, seeded_blocks
+from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.output import check_result_size, dataset, progress_bar, sampled_groups
 from pymc_mgp.core.plan import Plan, check_count
 from pymc_mgp.engines.grouped import GroupedLoop
@@ -79,12 +79,7 @@ def resample(
     plan, thin = Plan.of(horizon, keep_paths, len(values)), caveats(readers, X, len(values))
     data = Data(values, X, plan, needs)
 
-    # The matrix products are small, and more threads would only spin.
-    with (
-        np.errstate(all="ignore"),
-        threadpool_limits(1, "blas"),
-        progress_bar(chains * draws, progressbar) as progress,
-    ):
+    with numerics(), progress_bar(chains * draws, progressbar) as progress:
         grouped = X is not None and engine.covariates == "groups"
         loop = (
             GroupedLoop(engine, data, backend) if grouped else Loop(engine.fit(data), plan, backend)

@@ -142,13 +142,16 @@ def plain_copula(z, rho, grid):
     return cdf, pdf
 
 
-@pytest.mark.parametrize(("rows", "tolerance"), [(40, 1e-5), (1500, 0.01)])
+@pytest.mark.parametrize(("rows", "tolerance"), [(40, 1e-6), (1500, 0.004)])
 def test_copula_fit_is_the_papers_recursion(rng, rows, tolerance):
     z, grid = stats.zscore(rng.normal(rng.choice([-2, 2], rows))), np.linspace(-2, 2, 21)
     fit = fitted(
         z, mgp.Copula(0.9, orderings=[range(rows)]), {"cdf": F.cdf(grid), "pdf": F.density(grid)}
     )
-    np.testing.assert_allclose([fit.cdf, fit.pdf], plain_copula(z, 0.9, grid), atol=tolerance)
+    gaps = np.abs(np.array([fit.cdf, fit.pdf]) - plain_copula(z, 0.9, grid))
+    # Long data are absorbed in batches, which moves the density a little.
+    assert gaps[0].max() < tolerance
+    assert gaps[1].mean() < tolerance
 
 
 @pytest.mark.parametrize("rows", [300, 10_000])
