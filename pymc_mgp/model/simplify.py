@@ -26,7 +26,7 @@ def _holds_for_any_probability(condition: Variable) -> bool:
 
 def _minus_infinity_if_invalid(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     if isinstance(node.op, All) and not node.outputs[0].ndim:
-        return [pt.constant(True)] if _holds_for_any_probability(inputs[0]) else None
+        return [pt.constant(np.array(True))] if _holds_for_any_probability(inputs[0]) else None
     if not isinstance(node.op, CheckParameterValue):
         return None
     logp, *conditions = inputs
