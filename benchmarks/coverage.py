@@ -45,7 +45,7 @@ def study(likelihood, simulate, rows, datasets, rng):
         y = simulate(rng, 1 + SLOPE * x, x).astype(float)
         pm.set_data({"x": x, "y_data": y}, model=model)
         for interval, engine in zip(pair, (mgp.Parametric(), mgp.Robust())):
-            options = {"engine": engine, "random_seed": rng, "progressbar": False}
+            options = {"engine": engine, "random_seed": rng.integers(2**32), "progressbar": False}
             idata = mgp.sample(2000, chains=1, model=model, **options)
             interval[:] = np.quantile(idata.posterior.b, [0.025, 0.975])
     widths = np.diff(ends)[..., 0]

@@ -23,7 +23,7 @@ def coverage(engine, law, rows, datasets, rng):
         if engine.covariates == "regression":
             X, at = rng.random(rows), 0.8
             y, truth = X + (1 + X) * y, at + (1 + at) * truth
-        options = {"chains": 1, "random_seed": rng, "progressbar": False}
+        options = {"chains": 1, "random_seed": rng.integers(2**32), "progressbar": False}
         draws = mgp.resample(y, engine, {"q": F.quantile(LEVELS, at=at)}, X, **options).posterior.q
         low, high = np.quantile(draws[0], [0.025, 0.975], axis=0)
         hits.append((low < truth) & (truth < high))

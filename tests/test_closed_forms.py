@@ -84,6 +84,8 @@ def test_plug_in_refusals(rng):
         )
     with pytest.raises(ValueError, match="impossible"):
         resample(rng, [1, 2.5, -1], mgp.PlugIn(pm.Poisson.dist, lambda y: y, lambda m: m), MEAN)
+    with pytest.raises(ValueError, match="drift"):
+        resample(rng, [1, 2, 4], mgp.PlugIn(pm.Poisson.dist, lambda y: y, lambda m: 2 * m), MEAN)
     with pytest.raises(ValueError, match="either"):
         mgp.PlugIn(pm.Poisson.dist)
 

@@ -67,12 +67,11 @@ class Bagged(Engine):
 
     def fit(self, data: Any) -> Fitted:
         whole = self.engine.fit(data)
+        refit = _Refit(self.engine, data, whole.observed)
+        # What would fail for every bag should fail now, and not in a worker.
+        refit(np.random.default_rng(0))
         return _Bags(
-            observed=whole.observed,
-            record=whole.record,
-            whole=whole,
-            refit=_Refit(self.engine, data, whole.observed),
-            bags=self.bags,
+            observed=whole.observed, record=whole.record, whole=whole, refit=refit, bags=self.bags
         )
 
 

@@ -25,7 +25,8 @@ from pymc_mgp.engines.urn import Urn
 from pymc_mgp.functionals.model_fit import fit_to_weights
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.influence import Influence, measure_influence
-from pymc_mgp.model.mode import Peak, find_peaks
+from pymc_mgp.model.mode import Peak
+from pymc_mgp.model.other_modes import find_peaks
 from pymc_mgp.model.reader import ModelData
 from pymc_mgp.model.units import PerRow, read_units, refuse_bagging, require_rows
 
@@ -157,7 +158,7 @@ class BayesianBootstrap(Engine):
 
 def _refitted(density: Density, peak: Peak, units: Units, counts: Array) -> Parameters:
     weights = units.spread_over_rows(counts)
-    total = np.count_nonzero(density.weights)  # type: ignore[arg-type]
+    total = density.rows if units.weights is None else units.weights.sum()
     return fit_to_weights(density, peak, weights * (total / weights.sum(axis=1, keepdims=True)))
 
 

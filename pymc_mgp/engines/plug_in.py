@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
@@ -15,94 +14,16 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Graph
 from pymc_mgp.core.data import Data, numbers
 from pymc_mgp.core.engine import Engine, Fitted, State, outside_graphs
-from pymc_mgp.core.optimize import climb, inverse_root
-from pymc_mgp.core.populations.distribution import SmoothDistribution
 from pymc_mgp.core.rewriting import inline, rebuild
-from pymc_mgp.core.special import normal_cdf, normal_rule
+from pymc_mgp.engines.family import Family, Member, maximum_likelihood
 from pymc_mgp.engines.recursion import Recursion, Run, schedule
-from pymc_mgp.model.derivatives import central_differences, with_gradient
-from pymc_mgp.model.simplify import simplified
-
-_MOST_ATOMS = 20_000
-
-
-@dataclass(frozen=True)
-class _Family:
-    """Graphs of a family, for a matrix with one row of parameters per path."""
-
-    make: Callable[..., TensorVariable]
-    size: int
-
-    def at(self, parameters: TensorVariable) -> TensorVariable:
-        return self.make(*(parameters[:, j, None] for j in range(self.size)))
-
-    def _log(self, function: Any, parameters: TensorVariable, y: TensorVariable) -> TensorVariable:
-        inputs = [pt.dmatrix(), y.type()]
-        [term] = simplified([function(self.at(inputs[0]), inputs[1])], checked=False)
-        return rebuild([term], dict(zip(inputs, [parameters, y])), inline)[0]
-
-    def score(self, parameters: TensorVariable, y: TensorVariable) -> list[TensorVariable]:
-        """Each path's log likelihood of its rows, and its gradient."""
-        at, rows = pt.tensor(dtype="float64", shape=(None, self.size)), y.type()
-        total = self._log(pm.logp, at, rows).sum(axis=1)
-        outputs = with_gradient([total], [at]) or [
-            total,
-            central_differences(lambda *x: self._log(pm.logp, *x).sum(axis=1), at, rows),
-        ]
-        return rebuild(outputs, {at: parameters, rows: y})
-
-    @lru_cache(maxsize=32)  # noqa: B019 (families are few and small)
-    def graph(self, kind: str) -> Graph:
-        parameters, y = pt.dmatrix(), pt.dmatrix()
-        if kind == "score":
-            return Graph([parameters, y], self.score(parameters, y))
-        return Graph([parameters, y], [pt.exp(self._log(getattr(pm, kind), parameters, y))])
-
-    @cached_property
-    def discrete(self) -> bool:
-        return not self.at(pt.dmatrix()).dtype.startswith("float")
-
-
-@dataclass(frozen=True)
-class _Member(SmoothDistribution):
-    family: _Family
-    parameters: Array
-    span: tuple[float, float]
-
-    def _evaluate(self, kind: str, points: Array) -> Array:
-        spread = np.broadcast_to(points, (len(self.parameters), points.shape[-1]))
-        return self.family.graph(kind).bind({})(self.parameters, spread)[0]
-
-    def cdf(self, points: Array) -> Array:
-        return self._evaluate("logcdf", np.floor(points) if self.family.discrete else points)
-
-    def density(self, points: Array) -> Array:
-        return self._evaluate("logp", points)
-
-    def bracket(self) -> tuple[float, float]:
-        return self.span
-
-    def quantile(self, levels: Array) -> Array:
-        values = super().quantile(levels)
-        return values.round() if self.family.discrete else values
-
-    def atoms(self) -> tuple[Array, Array]:
-        if not self.family.discrete:
-            nodes, weights = normal_rule(25)
-            return self.quantile(normal_cdf(nodes)), weights[None]
-        ends = self.quantile(np.array([1e-9, 1 - 1e-9]))
-        if np.ptp(ends) > _MOST_ATOMS:
-            raise ValueError(f"The family spreads over more than {_MOST_ATOMS:,} whole numbers.")
-        values = np.arange(ends.min(), ends.max() + 1)
-        weights = self.density(values)
-        return values[None], weights / weights.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _RunningEstimate(Recursion[_Member]):
+class _RunningEstimate(Recursion[Member]):
     """The state holds the parameters or, with an estimator, the running means that give them."""
 
-    family: _Family
+    family: Family
     statistics: Callable[..., Any] | None
     estimator: Callable[..., Any] | None
     learning_rate: Callable[..., Any]
@@ -138,8 +59,8 @@ class _RunningEstimate(Recursion[_Member]):
         state = pt.dmatrix()
         return Graph([state], [self._parameters(state)])
 
-    def population(self, state: State) -> _Member:
-        return _Member(self.family, self._read.bind({})(state[0])[0], self.span)
+    def population(self, state: State) -> Member:
+        return Member(self.family, self._read.bind({})(state[0])[0], self.span)
 
 
 def _listed(values: Any) -> list[Any]:
@@ -205,14 +126,13 @@ class PlugIn(Engine):
     def fit(self, data: Data) -> Fitted:
         y, rate = data.y, self.learning_rate or _one_over
         if self.statistics is not None and self.estimator is not None:
-            means = _stacked(self.statistics(pt.as_tensor(y))).mean(axis=0)
-            [start] = Graph([], [means]).bind({})()
-            family = _Family(self.family, len(_listed(self.estimator(*pt.as_tensor(start)))))
+            start = self._means(y, np.full(len(y), 1 / len(y)))
+            family = Family(self.family, len(_listed(self.estimator(*pt.as_tensor(start)))))
             preconditioner = np.empty((0, 0))
         else:
             guess = numbers("start", self.start).ravel()
-            family = _Family(self.family, len(guess))
-            start, inverse_information = _maximum_likelihood(family, y, guess)
+            family = Family(self.family, len(guess))
+            start, inverse_information = maximum_likelihood(family, y, guess)
             preconditioner = inverse_information if self.precondition else np.eye(len(start))
         times = pt.dvector()
         rates = Graph([times], [pt.as_tensor(rate(times))]).bind({})
@@ -234,32 +154,20 @@ class PlugIn(Engine):
             or not member.cdf(y).all()
         ):
             raise ValueError("Some values of `y` are impossible under `family` at its estimate.")
+        if self.statistics is not None and data.plan.to_limit:
+            self._check_no_drift(member, start)
         return fitted
 
+    def _means(self, values: Array, weights: Array) -> Array:
+        assert self.statistics is not None
+        return weights @ Graph([], [_stacked(self.statistics(pt.as_tensor(values)))]).bind({})()[0]
 
-def _maximum_likelihood(family: _Family, y: Array, start: Array) -> tuple[Array, Array]:
-    """The estimate, and the inverse of the family's Fisher information per row there."""
-    score = family.graph("score").bind({})
-
-    def objective(points: Array, paths: Array) -> tuple[Array, Array]:
-        values, gradients = score(points, np.broadcast_to(y, (len(points), len(y))))
-        return np.nan_to_num(values, nan=-np.inf, neginf=-np.inf), gradients
-
-    def information(point: Array, rows: Array, weights: Array) -> Array:
-        scores = score(np.tile(point, (len(rows), 1)), rows[:, None])[1]
-        return (scores.T * weights) @ scores
-
-    for _ in range(30):
-        root = inverse_root(np.nan_to_num(information(start, y, np.ones(len(y)))))
-        summit = climb(objective, start[None], root, iterations=30)
-        moved, start = (
-            np.linalg.norm(np.linalg.solve(root, summit.points[0] - start)),
-            summit.points[0],
-        )
-        if moved < 1e-3 and np.isfinite(summit.values[0]):
-            values, weights = _Member(family, start[None], (y.min(), y.max())).atoms()
-            return start, np.linalg.inv(information(start, values[0], weights[0]))
-    raise ValueError(
-        "No maximum likelihood estimate was found from `start`. Check that `y` is possible under "
-        "`family` there, and that every real value of its parameters is valid."
-    )
+    def _check_no_drift(self, member: Member, means: Array) -> None:
+        """The shortcut takes each step to average zero, which only a consistent estimator gives."""
+        values, weights = member.atoms()
+        expected = self._means(values[0], weights[0])
+        if not np.allclose(expected, means, rtol=1e-3, atol=1e-3 * np.abs(means).max()):
+            raise ValueError(
+                f"The fitted family gives the statistics the means {expected}, not {means}, "
+                "so the paths drift without limit. Check `estimator`, or give a finite `horizon`."
+            )

@@ -14,7 +14,7 @@ from pymc_mgp.engines.score_steps import AroundMean, GaussianLimit, score_steps
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import Component
 from pymc_mgp.model.information import CannotSimulateError, Information, measure_information
-from pymc_mgp.model.mode import SeveralModesError
+from pymc_mgp.model.other_modes import SeveralModesError
 from pymc_mgp.model.start import GAUSSIAN, Start, draw_pool, find_start
 
 
@@ -44,26 +44,23 @@ def _without_rows(density: Density, start: Start) -> AroundMean:
 
 def whole_or_in_blocks(density: Density) -> Route | NestedParticles:
     """Many parameters with few rows each defeat joint weights, but can be corrected one by one."""
-    data, refusal, route = density.data, None, None
     try:
         route = choose_route(density)
-    except UnsupportedModelError as error:
-        refusal = error
-    fallback = data.roles.fallback
-    usable = fallback and fallback.effects and not data.plan.steps and density.weights is None
-    if (
-        fallback
-        and usable
-        and (route.start.doubtful if route else not isinstance(refusal, SeveralModesError))
-    ):
+    except SeveralModesError:
+        raise
+    except UnsupportedModelError:
+        if fitted := _in_blocks(density, require_blocks=False):
+            return fitted
+        raise
+    return (route.start.doubtful and _in_blocks(density, require_blocks=True)) or route
+
+
+def _in_blocks(density: Density, require_blocks: bool) -> NestedParticles | None:
+    data, roles = density.data, density.data.roles.fallback
+    if roles and roles.effects and not data.plan.steps and density.weights is None:
         with suppress(UnsupportedModelError):
-            return nested_particles(
-                Density(replace(data, roles=fallback)), require_blocks=route is not None
-            )
-    if route is None:
-        assert refusal is not None
-        raise refusal
-    return route
+            return nested_particles(Density(replace(data, roles=roles)), require_blocks)
+    return None
 
 
 def choose_route(density: Density) -> Route:

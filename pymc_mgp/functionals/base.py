@@ -111,7 +111,9 @@ def each_path(law: Distribution) -> tuple[Array, Array]:
     """The atoms and their weights, with a row for every path."""
     values, weights = law.atoms()
     paths = max(len(values), len(weights))
-    return tuple(np.broadcast_to(x, (paths, *x.shape[1:])) for x in (values, weights))  # type: ignore[return-value]
+    return np.broadcast_to(values, (paths, *values.shape[1:])), np.broadcast_to(
+        weights, (paths, weights.shape[1])
+    )
 
 
 def from_callable(function: Callable[..., Any]) -> Functional:

@@ -18,7 +18,8 @@ from pymc_mgp.functionals.base import each_path
 from pymc_mgp.functionals.refit import refit
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.information import row_graphs
-from pymc_mgp.model.mode import Peak, find_peaks
+from pymc_mgp.model.mode import Peak
+from pymc_mgp.model.other_modes import find_peaks
 from pymc_mgp.model.units import require_rows
 
 

@@ -17,8 +17,8 @@ from pymc_mgp.core.rewriting import batched, in_double_precision, rebuild
 from pymc_mgp.model.derivatives import central_differences, with_gradient
 from pymc_mgp.model.labelled import plain
 from pymc_mgp.model.layout import Layout
+from pymc_mgp.model.predictive import is_missing_response, predictive_variables
 from pymc_mgp.model.simplify import simplified
-from pymc_mgp.model.structure import is_missing_response, predictive_variables
 
 # Larger constants become inputs: rewrites would hash and copy them, and Numba's cache keys on them.
 _LARGE_CONSTANT = 256
@@ -62,7 +62,6 @@ class ModelGraphs:
         }
         self.constants: dict[Variable, Any] = {}
         self.cache: dict[Any, Any] = {}
-        self._lifted: dict[int, Variable] = {}
         self._values = {values[rv]: self.symbols[rv.name] for rv in model.free_RVs}
 
         free = self._own(model.replace_rvs_by_values(model.free_RVs))
@@ -110,10 +109,9 @@ class ModelGraphs:
         for root in graph_inputs(outputs, blockers=replace):
             large = isinstance(root, TensorConstant) and root.data.size > _LARGE_CONSTANT
             if large and root.dtype != "bool":
-                if id(root.data) not in self._lifted:
-                    symbol = self._lifted[id(root.data)] = root.type()
-                    self.constants[symbol] = root.data
-                replace[root] = self._lifted[id(root.data)]
+                same = [x for x, data in self.constants.items() if data is root.data]
+                replace[root] = same[0] if same else root.type()
+                self.constants[replace[root]] = root.data
         return rebuild(*plain(outputs, replace), in_double_precision)
 
     def restate(self, outputs: Sequence[Variable]) -> list[TensorVariable]:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_mgp.core.arrays import Array, chunks, map_eigenvalues
+from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.optimize import curvature
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.mode import Peak
 
+MOST_SCORES = 2.5e8
 _MOST_NUMBERS = 4_000_000
 _HIGHEST_LEVERAGE = 0.75
 
@@ -41,6 +43,12 @@ def measure_influence(density: Density, peak: Peak, clusters: Array | None = Non
     """Differentiate each row's log likelihood along the whitened axes, by finite differences."""
     size = len(peak.point)
     units = density.rows if clusters is None else clusters.max() + 1
+    if size * units > MOST_SCORES:
+        raise UnsupportedModelError(
+            next(iter(density.row_shapes)),
+            f"has {units:,} rows for {size} parameters, and their product may not exceed "
+            f"{MOST_SCORES:.1e}. Use fewer of either, or NUTS.",
+        )
     scores = np.empty((size, units))
     leverage = np.zeros((1 if clusters is None else size, units))
     middle = density.row_values(peak.point[None])

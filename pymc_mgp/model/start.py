@@ -29,7 +29,8 @@ from pymc_mgp.model.importance import (
     student_points,
     uneven_weights,
 )
-from pymc_mgp.model.mode import Peak, check_tails, find_peaks
+from pymc_mgp.model.mode import Peak, check_tails
+from pymc_mgp.model.other_modes import find_peaks
 
 # Limits on the misfit: the largest variance, in any direction, of the difference between the
 # whitened gradient and a Gaussian's. A skewness of s gives a misfit of about s² / 2.

@@ -123,30 +123,33 @@ def _saving(grouping: _Grouping) -> float:
     return int(sizes.sum() - sizes.max()) if usable else 0
 
 
+def _groupings(density: Density, slots: list[Slot], discrete_values: Array) -> list[_Grouping]:
+    initial, layout = density.data.initial, density.layout
+    discrete = layout.coordinates(density.data.roles.discrete)
+    # Generic points, since at zero one factor of a product hides the other.
+    points = np.tile(initial + np.random.default_rng(0).uniform(0.02, 0.05, layout.size), (3, 1))
+    # A change point moves rows from one parameter to another, so groups must hold at both its ends.
+    points[:, discrete] = initial[discrete], discrete_values[0], discrete_values[-1]
+    found = []
+    for slot in slots:
+        first, *others = (
+            _finest_grouping(density, x, slot) for x in points[: 3 if len(discrete) else 1]
+        )
+        if first and all(
+            x and np.array_equal(x.group_of_term, first.group_of_term) for x in others
+        ):
+            found.append(first)
+    return sorted(found, key=lambda x: -x.group_of_coordinate.max())
+
+
 def find_partition(
     density: Density, stiff_names: tuple[str, ...], discrete_values: Array
 ) -> Partition:
     layout, roles = density.layout, density.data.roles
     stiff, discrete = layout.coordinates(stiff_names), layout.coordinates(roles.discrete)
-    # A generic point, since at zero one factor of a product hides the other.
-    point = density.data.initial + np.random.default_rng(0).uniform(0.02, 0.05, layout.size)
-    point[discrete] = density.data.initial[discrete]
-    free = [x for x in layout if x.name not in stiff_names and not x.discrete]
-    found = [_finest_grouping(density, point, x) for x in free if x.size >= _FEWEST_BLOCKS]
-    if roles.discrete:
-        # A change point moves rows from one parameter to another, so blocks must hold at both ends.
-        found = list(filter(None, found))
-        for values in (discrete_values[0], discrete_values[-1]):
-            point[discrete] = values
-            slots = [layout.slots[layout.owner(x.coordinates[0])] for x in found if x]
-            again = [_finest_grouping(density, point, slot) for slot in slots]
-            found = [
-                x
-                for x, y in zip(found, again)
-                if x and y and np.array_equal(x.group_of_term, y.group_of_term)
-            ]
+    free = [x for x in layout if x.name not in stiff_names + roles.discrete]
+    groupings = _groupings(density, [x for x in free if x.size >= _FEWEST_BLOCKS], discrete_values)
     # Each variable in turn leads, so that slopes join their intercepts before a crossed factor can.
-    groupings = sorted(filter(None, found), key=lambda x: -x.group_of_coordinate.max())
     candidates = []
     for lead in groupings:
         best = lead

@@ -8,9 +8,10 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.optimize import inverse_root
 from pymc_mgp.core.quasirandom import normal_points
-from pymc_mgp.model.mode import NEGLIGIBLE_MASS, Peak, no_mode, several_modes
+from pymc_mgp.model.mode import Peak, no_mode
 from pymc_mgp.model.nested.conditional import Conditional, fit_conditionals, tangents
 from pymc_mgp.model.nested.partition import Partition
+from pymc_mgp.model.other_modes import NEGLIGIBLE_MASS, several_modes
 
 _PRECISE = 3e-3
 _LENGTHS = np.array([1, 0.4, 0.1, 0.02, 2.5, 6])
@@ -124,23 +125,15 @@ def check_conditional_modes(anchor: Anchor, peak: Peak) -> None:
     """Refuse if the other coordinates have a second mode, at the peak or towards its tails."""
     partition, size = anchor.partition, anchor.partition.density.layout.size
     initial = np.pad(partition.density.data.initial, (0, partition.width - size))
-    axes = peak.principal_moves()
-    fits = Conditional.join(
-        [anchor.fit, anchor.fit, anchor.at(peak.point + 2.5 * axes, 0.05)]
-        if len(axes)
-        else [anchor.fit] * 2
-    )
-    # Effects that were fitted under far larger or smaller scales are drawn to their other modes.
-    far = (
-        anchor.at(
-            peak.point + axes * np.maximum(6, 3 / np.abs(axes).max(axis=1, keepdims=True)), 0.3
-        ).points
-        if len(axes)
-        else fits.points[:0]
-    )
     width = np.abs(anchor.fit.points - initial) + 3 * anchor.fit.scale
     noise = np.random.default_rng(0).standard_normal(width.shape)
-    starts = np.vstack([2 * initial - anchor.fit.points, initial + width * noise, far])
+    fits = Conditional.join([anchor.fit, anchor.fit])
+    starts = np.vstack([2 * initial - anchor.fit.points, initial + width * noise])
+    if len(axes := peak.principal_moves()):
+        fits = Conditional.join([fits, anchor.at(peak.point + 2.5 * axes, 0.05)])
+        # Effects fitted under far larger or smaller scales are drawn to their other modes.
+        far = axes * np.maximum(6, 3 / np.abs(axes).max(axis=1, keepdims=True))
+        starts = np.vstack([starts, anchor.at(peak.point + far, 0.3).points])
     held = np.concatenate([partition.stiff, partition.discrete])
     starts[:, held] = fits.points[:, held]
 

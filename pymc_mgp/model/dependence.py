@@ -1,0 +1,87 @@
+"""How the expressions in a model depend on its free variables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import pymc as pm
+import pytensor.scalar as ps
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.einsum import Einsum
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Shape, Shape_i
+
+from pymc_mgp.core.rewriting import made_by
+
+# Up to this size a vector is a set of ordinary coefficients or scales, unless shown otherwise.
+SHORT_VECTOR = 10
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The free variables that an expression depends on."""
+
+    all: frozenset[str] = frozenset()
+    curved: frozenset[str] = frozenset()
+    """Those that have passed through a nonlinear function."""
+    proportional: frozenset[str] = frozenset()
+    """Zero-centred vectors that the expression is a linear function of, with no offset."""
+    with_data: frozenset[str] = frozenset()
+    """Those that have been multiplied by an array of data."""
+    row_effects: frozenset[str] = frozenset()
+    """Those that have then passed through a nonlinear function, and so act on rows, not groups."""
+
+    @classmethod
+    def union(cls, parts: Sequence["Reach"]) -> "Reach":
+        return cls(
+            *(frozenset().union(*(getattr(x, each.name) for x in parts)) for each in fields(cls))
+        )
+
+
+def _kind(node: Apply) -> str:
+    op = getattr(node.op, "core_op", node.op)
+    scalar_op = getattr(op, "scalar_op", None)
+    if isinstance(op, Dot | Einsum) or "Dot" in type(op).__name__:
+        return "dot"
+    if isinstance(scalar_op, ps.Mul | ps.TrueDiv):
+        return "product"
+    if scalar_op is None or isinstance(scalar_op, ps.Add | ps.Sub | ps.Neg | ps.Cast | ps.Identity):
+        return "linear"
+    return "curved"
+
+
+def _through(node: Apply, reach: dict[Variable, Reach], sizes: dict[str, int]) -> Reach:
+    operands, kind = [reach[x] for x in node.inputs if x in reach], _kind(node)
+    result = Reach.union(operands)
+    if kind == "curved":
+        acting = result.row_effects | result.with_data
+        return replace(result, curved=result.all, proportional=frozenset(), row_effects=acting)
+    if kind == "linear":
+        has_offset = not all(x.proportional for x in operands)
+        return replace(result, proportional=frozenset()) if has_offset else result
+    if any(x not in reach and not all(x.broadcastable) for x in node.inputs):
+        result = replace(result, with_data=result.all)
+    if len(operands) == 1 and kind == "dot":
+        # A short vector behind a design matrix holds coefficients, not offsets.
+        long = frozenset(x for x in result.proportional if sizes[x] > SHORT_VECTOR)
+        return replace(result, proportional=long)
+    if len(operands) > 1 and made_by(node.outputs[0], ps.TrueDiv):
+        return replace(result, row_effects=result.row_effects | result.with_data)
+    return result
+
+
+def trace(
+    model: pm.Model, reach: dict[Variable, Reach], sizes: dict[str, int]
+) -> list[tuple[Reach, Reach]]:
+    """Fill in ``reach`` for the whole graph; return the pairs of operands that are multiplied."""
+    pairs = []
+    outputs = [x for rv in model.basic_RVs for x in rv.owner.inputs] + model.potentials
+    for node in toposort(outputs, blockers=model.basic_RVs):
+        operands = [reach[x] for x in node.inputs if x in reach]
+        if not operands or isinstance(node.op, Shape | Shape_i):
+            continue
+        if _kind(node) in ("dot", "product"):
+            pairs += [(a, b) for a in operands for b in operands if a is not b]
+        for output in node.outputs:
+            reach.setdefault(output, _through(node, reach, sizes))
+    return pairs

@@ -1,0 +1,119 @@
+"""Search for other modes, and refuse a posterior that has separate ones."""
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.optimize import climb
+from pymc_mgp.core.quasirandom import normal_points
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.mode import Peak, climb_to_peak, objective_of
+
+# Another mode matters if its mass is above this share of the main one's.
+NEGLIGIBLE_MASS = 0.003
+# Two modes are separate if the density between them dips by this much on the log scale.
+_DEEP_VALLEY = 4.0
+_MANY_PEAKS = 4
+_SEARCH_COST = 3e6
+
+
+def _scattered_starts(density: Density, peak: Peak, count: int) -> Array:
+    """The mode's images under common symmetries, then points spread widely around the start."""
+    mode, layout, initial = peak.point, density.layout, density.data.initial
+    relabelled = np.concatenate([np.roll(mode[slot.span], 1) for slot in layout])
+    images = [-mode, 2 * initial - mode, relabelled]
+    for slot in list(layout)[: count // 2]:
+        images.append(mode.copy())
+        images[-1][slot.span] *= -1
+    width = np.maximum(np.abs(mode - initial), 5 * np.linalg.norm(peak.root, axis=1))
+    scan = int(np.clip(_SEARCH_COST // density.cost, count, 32 * count))
+    spread = initial + np.maximum(width, 1) * normal_points(scan, len(mode), stream=count)
+    # Half are the highest of many points, which finds narrow peaks; half go wherever they fall.
+    highest = np.argsort(-density.value(spread))[: count // 2]
+    return np.vstack([*images, spread[np.union1d(highest, np.arange(count // 2))]])
+
+
+def _search(density: Density, peak: Peak, count: int) -> tuple[list[Peak], Array]:
+    """The distinct peaks reached from scattered starts, and the points where the climbs ended."""
+    starts = _scattered_starts(density, peak, count)
+    whiten = np.linalg.inv(peak.root).T
+
+    def at_home(points: Array) -> Array:
+        return np.linalg.norm((points - peak.point) @ whiten, axis=1) < peak.radius
+
+    reach = peak.distance(starts) / 2 + 1
+    summit = climb(
+        objective_of(density),
+        starts,
+        peak.root,
+        iterations=40,
+        tolerance=1e-3,
+        reach=reach,
+        abandon=at_home,
+    )
+    peaks, false_alarms = [peak], 0
+    for index in np.argsort(-summit.values):
+        point, value = summit.points[index], summit.values[index]
+        # A low summit matters only as a sign of ruggedness, and is often just a stalled climb.
+        worth_checking = value > peak.value - 15 or (summit.converged[index] and not false_alarms)
+        if len(peaks) > _MANY_PEAKS or false_alarms > 3:
+            break
+        if not worth_checking or any(each.distance(point[None]) < each.radius for each in peaks):
+            continue
+        try:
+            found = climb_to_peak(density, point, peak.root)
+        except UnsupportedModelError:
+            if value > peak.value:
+                raise
+            found = peak
+        if any(_same_peak(density, found, each) for each in peaks):
+            false_alarms += 1
+        else:
+            peaks.append(found)
+    return peaks, summit.points
+
+
+def _same_peak(density: Density, a: Peak, b: Peak) -> bool:
+    """Also true of an angle's copies, a whole turn apart."""
+    if b.distance(a.point[None]) < 1:
+        return True
+    points = np.stack([a.point, b.point, b.point + b.root.sum(axis=1)])
+    first, second, beside = density.constrained(points)
+    near = 0.1 * np.abs(beside - second) + 1e-3 * np.linalg.norm(b.root, axis=1).min()
+    return abs(a.value - b.value) < 0.1 and bool((np.abs(first - second) <= near).all())
+
+
+class SeveralModesError(UnsupportedModelError):
+    """No other route could do better."""
+
+
+def several_modes(variable: str) -> UnsupportedModelError:
+    return SeveralModesError(
+        variable,
+        "has a posterior with several separate modes, as with label switching or a sign "
+        "ambiguity. Order the components or fix the sign, or use pm.sample_smc.",
+    )
+
+
+def find_peaks(density: Density) -> list[Peak]:
+    """The main mode first, then any that matter and are joined to it. Separate ones are refused."""
+    peak = climb_to_peak(density, density.data.initial)
+    count = int(np.clip(_SEARCH_COST // density.cost, 2, 8))
+    peaks, ends = _search(density, peak, count)
+    if len(peaks) > 1:
+        peaks, ends = _search(density, max(peaks, key=lambda each: each.log_mass), 6 * count)
+    main = max(peaks, key=lambda each: each.log_mass)
+    # Among many modes, one that is hardly ever found suggests better ones that never were.
+    rugged = len(peaks) > _MANY_PEAKS and (main.distance(ends) < main.radius).mean() < 0.2
+
+    joined = [main]
+    for other in peaks:
+        matters = other.log_mass > main.log_mass + np.log(NEGLIGIBLE_MASS)
+        if other is main or not (matters or rugged):
+            continue
+        between = density.value(np.linspace(main.point, other.point, 20))
+        if rugged or between.min() < min(main.value, other.value) - _DEEP_VALLEY:
+            culprit = main.farthest_coordinate(other.point - main.point)
+            raise several_modes(density.layout.owner(culprit))
+        joined.append(other)
+    return joined
