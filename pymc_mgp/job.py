@@ -14,7 +14,6 @@ from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Source
 from pymc_mgp.core.rewriting import untraced
 from pymc_mgp.engines.robust import Robust
-from pymc_mgp.functionals.model_fit import PopulationFit
 from pymc_mgp.model.completion import Predictive
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.reader import ModelData
@@ -36,9 +35,11 @@ class Job:
         with numerics(), untraced():
             self.plan = Plan.of(horizon, keep_paths, Density(data).rows if keep_paths else 0)
             self.data = data = replace(data, plan=self.plan)
-            self._functional = (
-                None if "model" in engine.fits else PopulationFit(Density(data), engine)
-            )
+            self._functional = None
+            if "model" not in engine.fits:
+                from pymc_mgp.functionals.model_fit import PopulationFit
+
+                self._functional = PopulationFit(Density(data), engine)
             fitted = engine.fit(self._functional.data if self._functional else data)
             self._loop: Loop[Any] = Loop(fitted, self.plan, data.backend)
             if self._functional:
@@ -64,9 +65,8 @@ class Job:
             for block, generator in seeded_blocks(paths, self._loop.block_size(paths), rng):
                 populations = self._loop.block(block.stop - block.start, generator, progress)
                 for reading, population in enumerate(populations):
-                    points = (
-                        self._functional(population) if self._functional else population
-                    ).values
+                    fit = self._functional(population) if self._functional else population
+                    points = fit.values
                     if (failed := ~np.isfinite(points)).any():
                         raise UnsupportedModelError(
                             layout.owner(failed.sum(axis=0).argmax()),

@@ -165,3 +165,8 @@ def test_a_small_fit_imports_nothing_slow():
         "assert not {'scipy.stats', 'arviz_base', 'numba', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(mgp, name) is not None for name in mgp.__all__)
+    assert not hasattr(mgp, "missing")

@@ -9,8 +9,6 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pytensor
 from pytensor.graph import Constant, Variable, clone_replace, graph_inputs
-from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorType
 from pytensor.tensor.random.type import RandomType
 
 from pymc_mgp.core.arrays import Array
@@ -71,15 +69,6 @@ class Graph:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": {}}
 
-    @cached_property
-    def intermediates(self) -> "Graph":
-        """A graph that returns every array that depends on this one's inputs."""
-        varying = set(self.inputs)
-        for node in toposort(self.outputs):
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-        return Graph(self.inputs, [x for x in varying if isinstance(x.type, TensorType)])
-
     def bind(self, values: Values, backend: Backend = "numpy") -> "Function":
         return Function(self, [values[x] for x in self.fixed], backend)
 
@@ -125,6 +114,14 @@ class Function:
     @cached_property
     def _linked(self) -> Callable[..., list[Any]]:
         return self._graph.link(self._fixed, self._backend)
+
+    def array_sizes(self, *inputs: Array) -> list[int]:
+        """The size of every array that one call computes, whichever back end will run it."""
+        graph, sizes = self._graph, list[int]()
+        run = self._linked if self._backend == "numpy" else graph.link(self._fixed, "numpy")
+        arrays = [np.asarray(value, dtype=x.dtype) for x, value in zip(graph.inputs, inputs)]
+        run(*arrays, *np.random.default_rng(0).spawn(len(graph.generators)), sizes=sizes)
+        return sizes + [x.size for x in arrays]
 
     def __call__(self, *inputs: Any, rng: np.random.Generator | None = None) -> list[Array]:
         graph = self._graph

@@ -25,13 +25,11 @@ class Chunked:
     def __init__(
         self, graph: Graph, values: Values, example: Sequence[Array], backend: Backend = "numpy"
     ) -> None:
-        measure = graph.intermediates.bind(values)
-        arrays = measure(*example, rng=np.random.default_rng(0))
-        sizes = [array.size // len(example[0]) for array in arrays]
+        self._function = graph.bind(values, backend)
+        sizes = [size // len(example[0]) for size in self._function.array_sizes(*example)]
         self.cost, largest = sum(sizes), max(1, *sizes)
         self._size = max(_CACHED_NUMBERS // largest, min(_FEW_ITEMS, _MOST_NUMBERS // largest), 1)
         self._pad = backend == "jax"
-        self._function = graph.bind(values, backend)
 
     def _evaluate(self, inputs: list[Array], rng: np.random.Generator | None) -> list[Array]:
         count = len(inputs[0])

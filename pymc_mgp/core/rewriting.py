@@ -99,7 +99,7 @@ def in_double_precision(node: Apply, inputs: list[Variable]) -> list[Variable] |
 
 def _over_batch(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
     added = [getattr(a, "ndim", 0) - getattr(b, "ndim", 0) for a, b in zip(inputs, node.inputs)]
-    if not any(added):
+    if not any(added) or isinstance(node.op, Elemwise):
         return None
     # PyTensor would give each path a shape of its own, and then loop wherever one is used.
     if isinstance(node.op, Shape):

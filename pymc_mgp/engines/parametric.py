@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pymc_mgp.core.engine import Engine, Fitted
-from pymc_mgp.engines.nested_particles import nested_particles
-from pymc_mgp.engines.routes import Route, no_horizon, whole_or_in_blocks
+from pymc_mgp.engines.routes import Route, by_particles, no_horizon, whole_or_in_blocks
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.reader import ModelData
 from pymc_mgp.model.units import require_rows
@@ -31,6 +30,6 @@ class Parametric(Engine):
         if data.roles.latent:
             if data.plan.steps:
                 raise no_horizon(data.roles.latent[0], "is a group effect or other latent value")
-            return nested_particles(density)
+            return by_particles(density)
         route = whole_or_in_blocks(density)
         return route.fitted if isinstance(route, Route) else route

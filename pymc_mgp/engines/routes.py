@@ -1,13 +1,13 @@
-"""Choose, by measurement, how to reach the posterior of a model without latent variables."""
+"""Choose, by measurement, how to reach a model's posterior."""
 
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from pymc_mgp.core.engine import Fitted
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Record, Source
-from pymc_mgp.engines.nested_particles import NestedParticles, nested_particles
 from pymc_mgp.engines.particles import particles
 from pymc_mgp.engines.pilot import calibrated, verified
 from pymc_mgp.engines.score_steps import AroundMean, GaussianLimit, score_steps
@@ -42,7 +42,14 @@ def _without_rows(density: Density, start: Start) -> AroundMean:
     return GaussianLimit(observed=density.rows, record=record, mean=start.mean, readout=start.root)
 
 
-def whole_or_in_blocks(density: Density) -> Route | NestedParticles:
+def by_particles(density: Density, require_blocks: bool = False) -> Fitted:
+    # Most models never come here, and the import is a measurable part of their time.
+    from pymc_mgp.engines.nested_particles import nested_particles
+
+    return nested_particles(density, require_blocks)
+
+
+def whole_or_in_blocks(density: Density) -> Route | Fitted:
     """Many parameters with few rows each defeat joint weights, but can be corrected one by one."""
     try:
         route = choose_route(density)
@@ -55,11 +62,11 @@ def whole_or_in_blocks(density: Density) -> Route | NestedParticles:
     return (route.start.doubtful and _in_blocks(density, require_blocks=True)) or route
 
 
-def _in_blocks(density: Density, require_blocks: bool) -> NestedParticles | None:
+def _in_blocks(density: Density, require_blocks: bool) -> Fitted | None:
     data, roles = density.data, density.data.roles.fallback
     if roles and roles.effects and not data.plan.steps and density.weights is None:
         with suppress(UnsupportedModelError):
-            return nested_particles(Density(replace(data, roles=roles)), require_blocks)
+            return by_particles(Density(replace(data, roles=roles)), require_blocks)
     return None
 
 

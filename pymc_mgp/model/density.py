@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.arrays import Array, chunks
 from pymc_mgp.core.backends import Graph
 from pymc_mgp.core.chunked import Chunked
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.model.reader import ModelData
+
+_MOST_TERMS = 4_000_000
 
 
 class Density:
@@ -30,10 +32,6 @@ class Density:
     @cached_property
     def _terms(self) -> Chunked:
         return self.evaluator(self.graphs.graph("terms", lambda: [*self.graphs.terms.values()]))
-
-    @cached_property
-    def _value(self) -> Chunked:
-        return self.evaluator(self.graphs.graph("value", lambda: [self.graphs.total(pt.ones(()))]))
 
     def _differentiator(self, weights: Array) -> Chunked:
         evaluate = self.evaluator(self.graphs.gradient(weights.ndim > 1), weights)
@@ -79,7 +77,11 @@ class Density:
         """The log density, with minus infinity wherever it is not a finite number."""
         if self.weights is not None:
             return self.value_and_gradient(points)[0]
-        return _finite_or_minus_infinity(self._value(points)[0])
+        totals = np.empty(len(points))
+        for chunk in chunks(len(points), max(1, _MOST_TERMS // self.cost)):
+            terms = self._terms(points[chunk])
+            totals[chunk] = sum(x.reshape(len(x), x[0].size).sum(axis=1) for x in terms)
+        return _finite_or_minus_infinity(totals)
 
     def value_and_gradient(
         self, points: Array, weights: Array | None = None

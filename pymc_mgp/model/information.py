@@ -14,7 +14,7 @@ from pymc_mgp.model.rows import RowGraphs
 from pymc_mgp.model.start import Start
 
 _SIMULATED_ROWS = 32_768
-_ROWS_FOR_SLOPES = 100_000
+_ROWS_FOR_SLOPES = 60_000
 _LONGEST_ROW = 64
 # The slopes have size³ entries. Past this size the information is held at its starting value.
 MOST_PARAMETERS_WITH_SLOPES = 40

@@ -17,7 +17,7 @@ class _Call(NamedTuple):
     frees: list[int]
 
 
-def _run(calls: Sequence[_Call], slots: list[Any]) -> None:
+def _run(calls: Sequence[_Call], slots: list[Any], sizes: list[int] | None = None) -> None:
     with np.errstate(all="ignore"):
         for function, reads, writes, frees in calls:
             result = function(*[slots[slot] for slot in reads])
@@ -26,6 +26,8 @@ def _run(calls: Sequence[_Call], slots: list[Any]) -> None:
             else:
                 for slot, value in zip(writes, result):
                     slots[slot] = value
+            if sizes is not None:
+                sizes += [getattr(slots[slot], "size", 0) for slot in writes]
             for slot in frees:
                 slots[slot] = None
 
@@ -71,15 +73,18 @@ class Program:
             needed.update(call.reads)
 
     def bind(self, fixed: Sequence[Any]) -> Kernel:
-        """Return a function of the inputs, given the values of the fixed variables."""
+        """Return a function of the inputs, given the values of the fixed variables.
+
+        If it is given a list as ``sizes``, it appends the size of each array that it computes.
+        """
         prepared = self._slots.copy()
         prepared[self._inputs : self._inputs + len(fixed)] = fixed
         _run(self._setup, prepared)
 
-        def evaluate(*inputs: Any) -> list[Any]:
+        def evaluate(*inputs: Any, sizes: list[int] | None = None) -> list[Any]:
             slots = prepared.copy()
             slots[: self._inputs] = inputs
-            _run(self._calls, slots)
+            _run(self._calls, slots, sizes)
             return [slots[slot] for slot in self._outputs]
 
         return evaluate
