@@ -35,22 +35,29 @@ CASES = {
 
 
 def study(likelihood, simulate, rows, datasets, rng):
-    """Coverage under each engine, and the median ratio of their widths."""
+    """Coverage under each engine, and the median ratio of their widths.
+
+    Parametric is there for comparison, so it fits only the first fifth of the data sets.
+    """
     with pm.Model() as model:
         x, y = pm.Data("x", np.zeros(rows)), pm.Data("y_data", np.zeros(rows))
         likelihood(pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * x, y)
-    ends = np.empty((datasets, 2, 2))
-    for pair in ends:
+
+    def interval(engine):
+        options = {"engine": engine, "random_seed": rng.integers(2**32), "progressbar": False}
+        idata = mgp.sample(2000, chains=1, model=model, **options)
+        return np.quantile(idata.posterior.b, [0.025, 0.975])
+
+    own, robust = [], []
+    for index in range(datasets):
         x = rng.normal(size=rows)
         y = simulate(rng, 1 + SLOPE * x, x).astype(float)
         pm.set_data({"x": x, "y_data": y}, model=model)
-        for interval, engine in zip(pair, (mgp.Parametric(), mgp.Robust())):
-            options = {"engine": engine, "random_seed": rng.integers(2**32), "progressbar": False}
-            idata = mgp.sample(2000, chains=1, model=model, **options)
-            interval[:] = np.quantile(idata.posterior.b, [0.025, 0.975])
-    widths = np.diff(ends)[..., 0]
-    covered = (ends[..., 0] < SLOPE) & (ends[..., 1] > SLOPE)
-    return *covered.mean(axis=0), np.median(widths[:, 1] / widths[:, 0])
+        robust.append(interval(mgp.Robust()))
+        if index < datasets / 5:
+            own.append(interval(mgp.Parametric()))
+    covered = [np.mean([low < SLOPE < high for low, high in ends]) for ends in (own, robust)]
+    return *covered, np.median(np.diff(robust[: len(own)]) / np.diff(own))
 
 
 if __name__ == "__main__":
