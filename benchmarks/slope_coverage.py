@@ -1,6 +1,6 @@
 """Coverage of a slope's 95% interval over repeated data sets, on right and wrong models.
 
-python benchmarks/coverage.py [--datasets 2000]
+python benchmarks/slope_coverage.py [--datasets 2000]
 """
 
 import argparse
