@@ -1,7 +1,7 @@
 """Martingale posteriors from data and a predictive rule, with no model."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, check_backend
 from pymc_mgp.core.data import Data, as_frame, checked, numbers
 from pymc_mgp.core.engine import Engine
-from pymc_mgp.core.loop import Loop, seeded_blocks
+from pymc_mgp.core.loop import Loop, Progress, seeded_blocks
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.output import check_result_size, dataset, progress_bar, sampled_groups
 from pymc_mgp.core.plan import Plan, check_count
@@ -85,23 +85,16 @@ def resample(
             GroupedLoop(engine, data, backend) if grouped else Loop(engine.fit(data), plan, backend)
         )
         results: dict[str, Array] = {}
-        for chain, generator in enumerate(get_random_generator(random_seed).spawn(chains)):
-            for block, rng in seeded_blocks(draws, loop.block_size(draws), generator):
-                for reading, population in enumerate(
-                    loop.block(block.stop - block.start, rng, progress)
-                ):
-                    for name, reader in readers.items():
-                        found = _finite(name, reader(population))
-                        if name not in results:
-                            shape = (chains, draws, len(plan.readings), *found.shape[1:])
-                            check_result_size(
-                                {
-                                    **{k: x.nbytes for k, x in results.items()},
-                                    name: 8 * np.prod(shape),
-                                }
-                            )
-                            results[name] = np.empty(shape)
-                        results[name][chain, block, reading] = found
+        generators = get_random_generator(random_seed).spawn(chains)
+        for place, population in _populations(loop, draws, generators, progress):
+            for name, reader in readers.items():
+                found = _finite(name, reader(population))
+                if name not in results:
+                    shape = (chains, draws, len(plan.readings), *found.shape[1:])
+                    held = {key: x.nbytes for key, x in results.items()}
+                    check_result_size(held | {name: 8 * np.prod(shape)})
+                    results[name] = np.empty(shape)
+                results[name][place] = found
 
     record = replace(loop.record, caveats=(*loop.record.caveats, *thin))
     record.warn(stacklevel=3)
@@ -110,6 +103,20 @@ def resample(
         results, record.statistics(readers, plan.horizon), plan, dims, coords, began
     )
     return xr.DataTree.from_dict(groups | _data_groups(table, values, columns, X))
+
+
+def _populations(
+    loop: Loop[Any] | GroupedLoop,
+    draws: int,
+    generators: Sequence[np.random.Generator],
+    progress: Progress,
+) -> Iterator[tuple[tuple[int, slice, int], Any]]:
+    """Each population to read, with its chain, its block of draws and its reading."""
+    for chain, generator in enumerate(generators):
+        for block, rng in seeded_blocks(draws, loop.block_size(draws), generator):
+            populations = loop.block(block.stop - block.start, rng, progress)
+            for reading, population in enumerate(populations):
+                yield (chain, block, reading), population
 
 
 def _tables(y: Any, X: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:

@@ -16,6 +16,10 @@ def chunks(total: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, total)) for start in range(0, total, size))
 
 
+def finite_or_minus_infinity(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, -np.inf)
+
+
 def log_sum_exp(values: Array, axis: int = 0) -> Array:
     # scipy.special has this too, but importing it costs a fifth of a small fit.
     top = np.nan_to_num(values.max(axis=axis, keepdims=True), neginf=0.0)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_mgp.core.arrays import Array, chunks
+from pymc_mgp.core.arrays import Array, chunks, finite_or_minus_infinity
 from pymc_mgp.core.backends import Graph
 from pymc_mgp.core.chunked import Chunked
 from pymc_mgp.core.errors import UnsupportedModelError
@@ -81,7 +81,7 @@ class Density:
         for chunk in chunks(len(points), max(1, _MOST_TERMS // self.cost)):
             terms = self._terms(points[chunk])
             totals[chunk] = sum(x.reshape(len(x), x[0].size).sum(axis=1) for x in terms)
-        return _finite_or_minus_infinity(totals)
+        return finite_or_minus_infinity(totals)
 
     def value_and_gradient(
         self, points: Array, weights: Array | None = None
@@ -93,7 +93,7 @@ class Density:
         else:
             spread = np.broadcast_to(weights, (len(points), self.rows))
             values, gradients = self._weighted_gradient(points, spread)
-        return _finite_or_minus_infinity(values), gradients
+        return finite_or_minus_infinity(values), gradients
 
     def gradient(self, points: Array) -> Array:
         return self.value_and_gradient(points)[1]
@@ -126,7 +126,3 @@ class Density:
                     "Look for NaN, infinite or out-of-range values in its data and covariates, "
                     "or pass `initvals` inside its support.",
                 )
-
-
-def _finite_or_minus_infinity(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, -np.inf)

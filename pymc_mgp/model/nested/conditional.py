@@ -11,6 +11,7 @@ from pymc_mgp.core.arrays import (
     Array,
     cholesky_or_nan,
     chunks,
+    finite_or_minus_infinity,
     solve_lower,
     symmetric,
 )
@@ -57,8 +58,7 @@ class Conditional(Stacked):
     @property
     def log_marginal(self) -> Array:
         """Laplace's approximation to the density of the particle's own coordinates."""
-        total = self.value + self.log_volume
-        return np.where(np.isfinite(total), total, -np.inf)
+        return finite_or_minus_infinity(self.value + self.log_volume)
 
     def whitened(self, partition: Partition, gradients: Array) -> tuple[Array, Array]:
         """Gradients with respect to the standard normals behind the dense and block coordinates."""

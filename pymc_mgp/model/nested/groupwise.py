@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array, log_sum_exp
+from pymc_mgp.core.arrays import Array, finite_or_minus_infinity, log_sum_exp
 from pymc_mgp.model.nested.partition import Partition
 from pymc_mgp.model.nested.proposal import Proposal
 
@@ -76,8 +76,7 @@ def integrate_blocks(
     for normal, weight in rule.nodes(proposal.block_skewness.shape, rng):
         _, log_weights, rest = block_weights(partition, proposal, base, normal)
         totals = np.logaddexp(totals, log_weights + np.log(weight))
-    total = totals.sum(axis=1) + rest + proposal.log_volume
-    return np.where(np.isfinite(total), total, -np.inf)
+    return finite_or_minus_infinity(totals.sum(axis=1) + rest + proposal.log_volume)
 
 
 def _candidates(

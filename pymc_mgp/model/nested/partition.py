@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_mgp.core.arrays import Array, chunks
+from pymc_mgp.core.arrays import Array, chunks, finite_or_minus_infinity
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.layout import Slot
 
@@ -50,7 +50,7 @@ class Partition:
             sums[chunk] = flat.reshape(-1, columns)
         if self.width > size:
             sums[:, :-1] -= (np.square(points[:, self.blocks]) * (self.blocks >= size)).sum(2) / 2
-        return np.where(np.isfinite(sums), sums, -np.inf)
+        return finite_or_minus_infinity(sums)
 
 
 def _flat_terms(density: Density, points: Array) -> Array:

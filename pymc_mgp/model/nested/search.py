@@ -1,6 +1,7 @@
 """Find the bulk of the particles' posterior, by climbing Laplace's approximation to it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,11 +38,14 @@ class Anchor:
     def stiff(self) -> Array:
         return self.fit.points[0, self.partition.stiff]
 
+    @cached_property
+    def _tangents(self) -> Array:
+        gradients = self.partition.value_and_gradient(self.fit.points)[1]
+        return tangents(self.partition, self.fit, gradients)
+
     def at(self, stiff: Array, tolerance: float = _PRECISE) -> Conditional:
-        partition, fit = self.partition, self.fit
-        [slopes] = tangents(partition, fit, partition.value_and_gradient(fit.points)[1])
-        starts = extrapolated(partition, fit.points, slopes[None], stiff)
-        return fit_conditionals(partition, starts, fit.scale, tolerance)
+        starts = extrapolated(self.partition, self.fit.points, self._tangents, stiff)
+        return fit_conditionals(self.partition, starts, self.fit.scale, tolerance)
 
 
 def extrapolated(partition: Partition, points: Array, slopes: Array, stiff: Array) -> Array:
