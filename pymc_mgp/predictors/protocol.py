@@ -1,0 +1,127 @@
+"""What a black-box predictor is asked, and what it may answer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_mgp.core.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """The rows so far on a batch of paths, and the covariates at which to predict the next.
+
+    Attributes
+    ----------
+    y : numpy.ndarray
+        Read-only, with shape ``(paths, rows)``. It holds floats, or the labels if they are text.
+    table : pandas.DataFrame, numpy.ndarray or None
+        Every row of covariates that is in use, in the form in which the user gave ``X``.
+    index, new_index : numpy.ndarray
+        Positions in ``table``, with shapes ``(paths, rows)`` and ``(paths, points)``. Each new
+        point is predicted from the rows so far alone, not from the points before it.
+    labels : numpy.ndarray or None
+        All the labels that ``y`` can take, if they are text.
+    memory : dict
+        The predictor's own, for caches. It comes back with each later query about the same paths,
+        whose rows are then the same or have grown at the end.
+    """
+
+    y: Array
+    table: pd.DataFrame | Array | None
+    index: Array
+    new_index: Array
+    labels: Array | None = None
+    memory: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """``(paths, points)``: the shape of the answer."""
+        return len(self.new_index), self.new_index.shape[1]
+
+    def X(self, path: int) -> Any:
+        """One path's covariates so far, or None."""
+        return self._rows(self.index[path])
+
+    def new(self, path: int) -> Any:
+        """The covariates at which to predict on one path, or None."""
+        return self._rows(self.new_index[path])
+
+    def _rows(self, positions: Array) -> Any:
+        if not isinstance(self.table, pd.DataFrame):
+            return None if self.table is None else self.table[positions]
+        rows = self.table.take(positions)
+        rows.index = pd.RangeIndex(len(positions))
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Discrete:
+    """A predictive distribution on a few values.
+
+    Parameters
+    ----------
+    values : array-like
+        The numbers or labels.
+    probabilities : array-like
+        Their chances, along the last axis.
+    """
+
+    values: Any
+    probabilities: Any
+
+
+class Predictor(ABC):
+    """A predictor that answers for a batch of paths at once.
+
+    Attributes
+    ----------
+    batch_size : int
+        The most paths in one query. They share a seed, and travel to a worker together.
+    sequential : bool
+        Whether several new points cost as much as that many steps. Rows are then always added one
+        at a time.
+    most_rows : int or None
+        The longest table that it can take.
+    """
+
+    batch_size: int = 250
+    sequential: bool = False
+    most_rows: int | None = None
+
+    def prepare(self, query: Query) -> "Predictor":
+        """Check the observed rows, which come as one path, and return the predictor to use."""
+        return self
+
+    @abstractmethod
+    def predict(self, query: Query, rng: np.random.Generator) -> Any:
+        """Predict the next ``y`` at each new point of each path, taking any randomness from ``rng``.
+
+        Returns
+        -------
+        distribution, Discrete, array or list
+            A distribution is anything with a method ``ppf``, and perhaps ``cdf`` and ``pdf``, such
+            as a frozen SciPy one, whose parameters have the shape ``query.shape``. An array of that
+            shape holds draws. A list holds one such answer per path, of shape ``(points,)``.
+
+        Raises
+        ------
+        PredictorError
+            With ``path`` set, to blame one path of the batch.
+        """
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import a package that only one adapter needs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This predictor needs {module}. In a clone of pymc_mgp, run: "
+            f'pip install ".[{extra}]"'
+        ) from error
