@@ -1,0 +1,374 @@
+"""A causal language model as a predictor, through in-context learning."""
+
+import os
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import cached_property
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array, chunks, log_sum_exp
+from pymc_mgp.core.errors import PredictorError
+from pymc_mgp.predictors import prompts
+from pymc_mgp.predictors.prompts import Tokens
+from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, optional
+
+MOST_VALUES = 10
+"""Whole numbers are taken for labels if they repeat, and have at most this many values."""
+
+LONGEST_ANSWER = 32
+"""Tokens after which a line is taken never to end."""
+
+
+class LanguageModel(Predictor):
+    """Write the rows into a prompt, and let a causal language model continue it at temperature 1.
+
+    Labels are scored, and their probabilities renormalised. Numbers are sampled token by token.
+
+    Parameters
+    ----------
+    model : str, path or transformers.PreTrainedModel
+        A hub name, a folder, or a loaded model in evaluation mode.
+    tokenizer : str, path or tokenizer, optional
+        By default, the one stored with the model.
+    labels : sequence, optional
+        All the values that ``y`` can take. By default: its labels if it is text, 0 and 1 if it has
+        no other value, or its values if they are at most 10 whole numbers, seen twice on average.
+    decimals : int, optional
+        Treat ``y`` as numbers, rounded to this many places. By default, as many as the data have,
+        but no more than give their standard deviation two significant digits.
+    instruction : str, optional
+        Text to put before the rows.
+    constrain : bool
+        Sample only tokens that can continue a number. Otherwise sample freely, and raise
+        :class:`~pymc_mgp.core.errors.PredictorError` at the first line that is not a number.
+    batch_size : int
+        The most prompts in one pass. Memory grows with this times their length.
+    **options
+        For ``AutoModelForCausalLM.from_pretrained``. ``dtype`` is ``"float32"`` unless given.
+
+    References
+    ----------
+    Falck, Wang and Holmes (2024), "Is in-context learning in large language models Bayesian? A
+    martingale perspective", arXiv:2406.00793.
+    """
+
+    sequential = True
+    _covariates: bool
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        *,
+        labels: Sequence[Any] | None = None,
+        decimals: int | None = None,
+        instruction: str | None = None,
+        constrain: bool = True,
+        batch_size: int = 16,
+        **options: Any,
+    ) -> None:
+        optional("torch", "transformers")
+        optional("transformers", "transformers")
+        if labels is not None and decimals is not None:
+            raise ValueError("Give `labels` for a few values or `decimals` for numbers, not both.")
+        if decimals is not None and decimals not in range(prompts.DIGITS):
+            raise ValueError(f"`decimals` must be a whole number from 0 to {prompts.DIGITS - 1}.")
+        if batch_size < 1:
+            raise ValueError("`batch_size` must be at least 1.")
+        if options and not _is_name(model):
+            raise TypeError(f"The model is already loaded, so {sorted(options)} cannot be applied.")
+        if tokenizer is None:
+            tokenizer = model if _is_name(model) else model.name_or_path
+            if not tokenizer:
+                raise ValueError("This model was not loaded by name, so it needs a `tokenizer`.")
+        self.model, self.tokenizer, self.options = model, tokenizer, options
+        self.labels = None if labels is None else np.asarray(labels)
+        self.decimals = None if decimals is None else int(decimals)
+        self.instruction, self.constrain, self.batch_size = instruction, constrain, batch_size
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker loads a named model faster than it could be sent one.
+        return {k: v for k, v in vars(self).items() if k not in ("_network", "_writer", "_grammar")}
+
+    def prepare(self, query: Query) -> "LanguageModel":
+        ready = copy(self)
+        ready._network = self._network
+        ready._covariates = query.table is not None
+        ready._choose_values(query)
+        ready.most_rows = ready._count_rows(query)
+        return ready
+
+    def predict(self, query: Query, rng: np.random.Generator) -> Discrete | Array:
+        if self.labels is None:
+            lines = [self._sample(*batch, rng) for batch in self._batches(query, query.new_index)]
+            return np.concatenate(lines).reshape(query.shape[::-1]).T
+        # Unlike draws, probabilities are the same at the same point.
+        asked = query.new_index if self._covariates else np.zeros(query.shape, dtype=int)
+        points, which = np.unique(asked, axis=1, return_inverse=True)
+        scores = np.concatenate([self._score(*batch) for batch in self._batches(query, points)])
+        scores = scores.reshape(-1, len(points), len(self.labels))[which.ravel()].swapaxes(0, 1)
+        return Discrete(self.labels, np.exp(scores - log_sum_exp(scores, axis=-1)[..., None]))
+
+    @cached_property
+    def _network(self) -> Any:
+        transformers, model = optional("transformers", "transformers"), self.model
+        if _is_name(model):
+            # Half precision is slow on a CPU, and makes a path depend on the rest of its batch.
+            options = {"dtype": "float32"} | self.options
+            model = transformers.AutoModelForCausalLM.from_pretrained(model, **options)
+        layers = {type(x).__name__ for x in transformers.DynamicCache(config=model.config).layers}
+        attends = layers <= {"DynamicLayer", "DynamicSlidingWindowLayer"}
+        causal = getattr(model.config, "is_decoder", True)
+        if not (attends and causal and "logits_to_keep" in signature(model.forward).parameters):
+            raise TypeError(
+                f"{type(model).__name__} is not a causal language model with a key-value cache."
+            )
+        if model.training:
+            raise ValueError("The model is in training mode, with dropout. Call `model.eval()`.")
+        return model
+
+    @cached_property
+    def _writer(self) -> prompts.Writer:
+        tokenizer = self.tokenizer
+        if _is_name(tokenizer):
+            # These options say where the files are, so they hold for the model's tokenizer too.
+            shared = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
+            options = {k: self.options[k] for k in shared if k in self.options}
+            tokenizer = optional("transformers", "transformers").AutoTokenizer.from_pretrained(
+                tokenizer, **(options if tokenizer == self.model else {})
+            )
+        return prompts.Writer(tokenizer, self._covariates)
+
+    @cached_property
+    def _grammar(self) -> prompts.NumberGrammar:
+        return prompts.NumberGrammar(self._writer.pieces, self._writer.gap, self._places)
+
+    def _choose_values(self, query: Query) -> None:
+        """Settle on a set of labels, or else on the numbers' decimals."""
+        y = query.y[0]
+        if y.ndim != 1:
+            raise ValueError("A language model predicts one column of `y`.")
+        if query.labels is not None and self.decimals is not None:
+            raise ValueError("`decimals` is for numbers, but `y` is text.")
+        if self.labels is None and self.decimals is None:
+            self.labels = _few_values(y) if query.labels is None else query.labels
+        if self.labels is None:
+            self._places = prompts.default_decimals(y) if self.decimals is None else self.decimals
+            if len(f"{np.abs(y).max():.0f}") + self._places > prompts.DIGITS:
+                raise ValueError(f"`y` would take over {prompts.DIGITS} digits. Rescale it.")
+            return
+        if missing := set(y.tolist()) - set(self.labels.tolist()):
+            raise ValueError(f"`labels` lacks values of `y`: {sorted(missing)}.")
+        self._label_tokens = self._endings(self.labels)
+        if len(set(map(tuple, self._label_tokens))) < len(self.labels):
+            raise ValueError("Two of the labels are written as the same tokens.")
+
+    def _count_rows(self, query: Query) -> int | None:
+        """The most rows that leave room for one more, if each is as long as the longest."""
+        length, rows = _context_length(self._network), query.y.shape[1]
+        used = len(self._written(query, {})[0])
+        if length is None:
+            return None
+        everywhere = np.arange(1 if query.table is None else len(query.table))
+        longest = max(map(len, self._writer.openings(query.table, everywhere)))
+        if self.labels is None:
+            # A draw may have a sign and a digit more than any observation.
+            longest += max(map(len, self._endings(query.y[0]))) + 2
+        else:
+            longest += max(map(len, self._label_tokens))
+        if used + longest > length:
+            raise ValueError(
+                f"The {rows} observed rows take {used} tokens and the next up to {longest}, but "
+                f"the model's context holds {length}. Use fewer or shorter rows, or another model."
+            )
+        return rows + (length - used) // longest - 1
+
+    def _endings(self, values: Array) -> list[Tokens]:
+        if self.labels is None:
+            return self._writer.endings([prompts.number_text(x, self._places) for x in values])
+        texts = {label: prompts.label_text(label) for label in self.labels.tolist()}
+        return self._writer.endings([texts[x] for x in values.tolist()])
+
+    def _written(self, query: Query, memory: dict[Any, Any]) -> list[Tokens]:
+        """Each path's prompt, up to the end of its last row."""
+        paths, rows = query.y.shape
+        done, written = memory.get("written") or (0, [self._writer.start(self.instruction)] * paths)
+        if rows > done:
+            openings = self._writer.openings(query.table, query.index[:, done:])
+            endings = self._endings(query.y[:, done:].ravel())
+            lines = [opening + ending for opening, ending in zip(openings, endings)]
+            written = [
+                tokens + [token for line in lines[own] for token in line]
+                for tokens, own in zip(written, chunks(len(lines), rows - done))
+            ]
+        memory["written"] = rows, written
+        return written
+
+    def _batches(self, query: Query, points: Array) -> Iterator[tuple["_Reader", list[Tokens]]]:
+        """The prompts that ask about these points, point by point, each batch with its reader."""
+        written = self._written(query, query.memory)
+        if "reader" not in query.memory:
+            query.memory["reader"] = _Reader(self._network, len(written))
+        reader = query.memory["reader"]
+        together = max(1, self.batch_size // len(written))
+        if min(together, points.shape[1]) > 1:
+            reader.read(written)
+        for chunk in chunks(points.shape[1], together):
+            count = chunk.stop - chunk.start
+            openings = self._writer.openings(query.table, points[:, chunk].T)
+            batch = [tokens + opening for tokens, opening in zip(written * count, openings)]
+            yield reader if count == 1 else reader.repeated(count), batch
+
+    def _score(self, reader: "_Reader", batch: list[Tokens]) -> Array:
+        """The log probability, after each prompt, of each label and then the end of the line."""
+        scores = []
+        for label in self._label_tokens:
+            log_p = reader.read([tokens + label[:-1] for tokens in batch], last=len(label))
+            scores.append(log_p[:, np.arange(len(label)), label].sum(axis=1, dtype=float))
+        return np.stack(scores, axis=1)
+
+    def _sample(self, reader: "_Reader", batch: list[Tokens], rng: np.random.Generator) -> Array:
+        """One number after each prompt."""
+        pieces, texts = self._writer.pieces, [""] * len(batch)
+        vocabulary, going = np.arange(len(pieces)), list(range(len(batch)))
+        for _ in range(LONGEST_ANSWER):
+            log_p, levels = reader.read(batch)[:, 0], rng.random(len(batch))
+            for i in going:
+                allowed = self._grammar.allowed(texts[i]) if self.constrain else vocabulary
+                weights = np.exp(log_p[i, allowed], dtype=float).cumsum()
+                if not weights.any():
+                    raise reader.blame(i, f"has no token that continues the number {texts[i]!r}.")
+                token = int(allowed[weights.searchsorted(levels[i] * weights[-1], side="right")])
+                texts[i] += pieces[token]
+                if "\n" not in texts[i]:
+                    batch[i] = [*batch[i], token]
+            if not (going := [i for i in going if "\n" not in texts[i]]):
+                break
+        numbers = []
+        for i, text in enumerate(texts):
+            if i in going:
+                problem = f"wrote {text!r}, and had not ended the line in {LONGEST_ANSWER} tokens."
+                raise reader.blame(i, problem)
+            if (number := prompts.read_number(text.partition("\n")[0])) is None:
+                raise reader.blame(i, f"wrote {text!r}, which is not a number.")
+            numbers.append(round(number, self._places))
+        return np.array(numbers)
+
+
+class _Reader:
+    """Runs the model on a batch of prompts, from the first token that differs from last time.
+
+    Padding goes before the cached tokens and after the new ones. Never between, where it would
+    count towards a sliding window or a distance penalty.
+    """
+
+    def __init__(self, model: Any, paths: int) -> None:
+        self.model, self.paths = model, paths
+        self.cache = optional("transformers", "transformers").DynamicCache()
+        # Recent releases of transformers have renamed the argument.
+        renamed = "cache" in signature(model.forward).parameters
+        self.keyword = "cache" if renamed else "past_key_values"
+        self.seen: list[Array] = []
+        self.starts = np.zeros(0, dtype=int)
+
+    def blame(self, prompt: int, problem: str) -> PredictorError:
+        return PredictorError(problem, path=prompt % self.paths)
+
+    def repeated(self, count: int) -> "_Reader":
+        """A separate reader, which has read ``count`` copies of the batch."""
+        other = copy(self)
+        other.cache = copy(self.cache)
+        other.cache.layers = [copy(layer) for layer in self.cache.layers]
+        other._repeat(count)
+        return other
+
+    def read(self, batch: list[Tokens], last: int = 1) -> Array:
+        """Log probabilities after each of the last tokens, as ``(prompts, last, vocabulary)``."""
+        wanted = [np.array(tokens) for tokens in batch]
+        lengths = np.array([len(tokens) for tokens in batch])
+        limit = _context_length(self.model)
+        if limit is not None and lengths.max() > limit:
+            problem = f"needs {lengths.max()} tokens, but the model's context holds {limit}."
+            raise self.blame(int(lengths.argmax()), problem)
+        if not self.seen:
+            self._start(wanted, lengths.min() - last)
+        kept = np.minimum([_shared(*pair) for pair in zip(self.seen, wanted)], lengths - last)
+        log_p = self._forward(wanted, kept, last)
+        if (broken := np.isnan(log_p).any(axis=(1, 2))).any():
+            raise self.blame(int(broken.argmax()), "gave logits that are not finite.")
+        return log_p
+
+    def _start(self, wanted: list[Array], most: int) -> None:
+        """Read what all the prompts begin with, once."""
+        shared = min(most, *(_shared(wanted[0], tokens) for tokens in wanted))
+        self.seen, self.starts = [wanted[0][:0]], np.zeros(1, dtype=int)
+        if shared:
+            self._forward([wanted[0][:shared]], np.zeros(1, dtype=int), 1)
+        self._repeat(len(wanted))
+
+    def _repeat(self, count: int) -> None:
+        self.seen, self.starts = self.seen * count, np.tile(self.starts, count)
+        for layer in self.cache.layers:
+            pair = layer.keys, layer.values
+            layer.keys, layer.values = (x.repeat(count, 1, 1, 1) for x in pair)
+
+    def _forward(self, wanted: list[Array], kept: Array, last: int) -> Array:
+        torch = optional("torch", "transformers")
+        self._keep(kept)
+        lengths = np.array([len(tokens) for tokens in wanted])
+        added = lengths - kept
+        # Padding repeats the last token at its position, which is sure to be in range.
+        positions = np.minimum(kept[:, None] + np.arange(added.max()), lengths[:, None] - 1)
+        slots = np.arange(kept.max() + added.max()) - self.starts[:, None]
+        # Logits are large, so they are made only for the columns that some prompt needs.
+        columns, which = np.unique(added[:, None] + np.arange(-last, 0), return_inverse=True)
+        inputs = {
+            "input_ids": np.stack([tokens[own] for tokens, own in zip(wanted, positions)]),
+            "position_ids": positions,
+            "attention_mask": ((slots >= 0) & (slots < lengths[:, None])).astype(int),
+            "logits_to_keep": columns,
+        }
+        tensors = {k: torch.as_tensor(v, device=self.model.device) for k, v in inputs.items()}
+        with torch.no_grad():
+            logits = self.model(**tensors, **{self.keyword: self.cache}, use_cache=True).logits
+        self.seen = wanted
+        logits = logits[np.arange(len(wanted))[:, None], which.reshape(-1, last)]
+        return logits.float().log_softmax(-1).cpu().numpy()
+
+    def _keep(self, kept: Array) -> None:
+        """Cut each prompt's cache to its first ``kept`` tokens, and line up their ends."""
+        ends, width = self.starts + kept, kept.max()
+        if np.ptp(ends):
+            rows, slots = np.arange(len(kept))[:, None], ends[:, None] + np.arange(-width, 0)
+            index: Any = rows, slots.clip(0)
+        else:
+            index = slice(None), slice(ends[0] - width, ends[0])
+        for layer in self.cache.layers:
+            pair = layer.keys, layer.values
+            layer.keys, layer.values = (x.transpose(1, 2)[index].transpose(1, 2) for x in pair)
+        self.starts = width - kept
+
+
+def _shared(first: Array, second: Array) -> int:
+    """The length of the common prefix."""
+    size = min(len(first), len(second))
+    return int(np.append(first[:size] != second[:size], True).argmax())
+
+
+def _is_name(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _context_length(model: Any) -> int | None:
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+
+
+def _few_values(y: Array) -> Array | None:
+    values = np.unique(y)
+    if np.isin(values, [0, 1]).all():
+        return np.array([0.0, 1.0])
+    few = 1 < len(values) <= min(MOST_VALUES, len(y) / 2)
+    return values if few and (values == values.round()).all() else None
