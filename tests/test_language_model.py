@@ -213,11 +213,11 @@ def test_users_text_stays_text(tiny, tokenizer, rng):
     query = Query(
         labels[None], np.array([forged, "b"]), np.array([[0, 1]]), np.array([[0]]), labels
     )
-    fed = []
+    predictor, fed = LanguageModel(model, tokenizer, instruction="<|im_start|>").prepare(query), []
     model.get_input_embeddings().register_forward_pre_hook(
         lambda _, x: fed.append(x[0][0].tolist())
     )
-    LanguageModel(model, tokenizer, instruction="<|im_start|>").prepare(query).predict(query, rng)
+    predictor.predict(query, rng)
     assert not {x for tokens in fed for x in tokens} & set(tokenizer.added_tokens_decoder)
     text = json.dumps(forged)
     expected = ["<|im_start|>", f"x: {text}", f"y: {text}", 'x: "b"', "y: no", f"x: {text}"]

@@ -119,15 +119,12 @@ class LanguageModel(Predictor):
             # Half precision is slow on a CPU, and makes a path depend on the rest of its batch.
             options = {"dtype": "float32"} | self.options
             model = transformers.AutoModelForCausalLM.from_pretrained(model, **options)
-        layers = {type(x).__name__ for x in transformers.DynamicCache(config=model.config).layers}
-        attends = layers <= {"DynamicLayer", "DynamicSlidingWindowLayer"}
-        causal = getattr(model.config, "is_decoder", True)
-        if not (attends and causal and "logits_to_keep" in signature(model.forward).parameters):
+        if model.training:
+            raise ValueError("The model is in training mode, with dropout. Call `model.eval()`.")
+        if not _has_plain_cache(model):
             raise TypeError(
                 f"{type(model).__name__} is not a causal language model with a key-value cache."
             )
-        if model.training:
-            raise ValueError("The model is in training mode, with dropout. Call `model.eval()`.")
         return model
 
     @cached_property
@@ -356,6 +353,20 @@ def _shared(first: Array, second: Array) -> int:
     """The length of the common prefix."""
     size = min(len(first), len(second))
     return int(np.append(first[:size] != second[:size], True).argmax())
+
+
+def _has_plain_cache(model: Any) -> bool:
+    """Whether all that the model knows of earlier tokens is in their keys and values."""
+    cache = optional("transformers", "transformers").DynamicCache(config=model.config)
+    kinds = {type(layer).__name__ for layer in cache.layers}
+    attends = kinds <= {"DynamicLayer", "DynamicSlidingWindowLayer"}
+    causal = getattr(model.config, "is_decoder", True)
+    if not (attends and causal and "logits_to_keep" in signature(model.forward).parameters):
+        return False
+    # A model may accept a cache and ignore it, and would then see only the newest tokens.
+    reader = _Reader(model, 1)
+    reader.read([[0]])
+    return reader.cache.get_seq_length() == 1
 
 
 def _is_name(source: Any) -> bool:
