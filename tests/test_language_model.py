@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
+import pymc_mgp as mgp
+from pymc_mgp import functionals as F
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.predictors import LanguageModel, Query
 
@@ -170,14 +172,18 @@ def test_draws_follow_the_models_own_probabilities(tiny, tokenizer, rng):
             assert stats.binomtest(seen.count(first), len(own), chance).pvalue > 1e-6
 
 
-def test_numbers_do_not_depend_on_the_cache(tiny, tokenizer, rng):
+@pytest.mark.parametrize("points", [1, 7])
+def test_numbers_depend_on_neither_cache_nor_batch(tiny, tokenizer, rng, points):
     y, index = np.tile([0.5, -1.25], (3, 1)), np.tile([0, 1], (3, 1))
-    predictor = LanguageModel(tiny(), tokenizer, decimals=2)
-    predictor, memory = predictor.prepare(Query(y[:1], TABLE, index[:1], index[:1])), {}
-    for seed in rng.integers(2**31, size=3):
-        query = Query(y, TABLE, index, rng.integers(5, size=(3, 1)))
+    model, observed, memory = tiny().double(), Query(y[:1], TABLE, index[:1], index[:1]), {}
+    predictor, narrow = (
+        LanguageModel(model, tokenizer, decimals=2, batch_size=size).prepare(observed)
+        for size in (16, 1)
+    )
+    for seed in rng.integers(2**31, size=2):
+        query = Query(y, TABLE, index, rng.integers(5, size=(3, points)))
         draws = predictor.predict(replace(query, memory=memory), np.random.default_rng(seed))
-        np.testing.assert_array_equal(draws, predictor.predict(query, np.random.default_rng(seed)))
+        np.testing.assert_array_equal(draws, narrow.predict(query, np.random.default_rng(seed)))
         np.testing.assert_allclose(draws, draws.round(2))
         y, index = np.c_[y, draws], np.c_[index, query.new_index]
 
@@ -248,6 +254,16 @@ def test_the_context_limits_the_rows(tiny, tokenizer, rng):
         ready.predict(sequence(np.ones(10)), rng)
     with pytest.raises(ValueError, match="11 observed rows take 22 tokens"):
         predictor.prepare(sequence(np.ones(11)))
+
+
+@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
+def test_resampling_a_coin(smol, tokenizer, rng):
+    y, engine = [1, 1, 0, 1, 1, 1, 0, 1, 1, 1], mgp.BlackBox(LanguageModel(smol, tokenizer))
+    sizes = {"draws": 16, "chains": 1, "horizon": 8, "random_seed": int(rng.integers(2**31))}
+    heads = 18 * mgp.resample(y, engine, {"m": F.mean()}, **sizes).posterior["m"].values - 8
+    np.testing.assert_allclose(heads, heads.round(), atol=1e-6)
+    assert heads.std() > 0
+    assert 4 < heads.mean() < 8
 
 
 def test_refusals(tiny, tokenizer):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from inspect import signature
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -103,12 +104,12 @@ class LanguageModel(Predictor):
 
     def predict(self, query: Query, rng: np.random.Generator) -> Discrete | Array:
         if self.labels is None:
-            lines = [self._sample(*batch, rng) for batch in self._batches(query, query.new_index)]
-            return np.concatenate(lines).reshape(query.shape[::-1]).T
+            return self._sample(query, rng)
         # Unlike draws, probabilities are the same at the same point.
         asked = query.new_index if self._covariates else np.zeros(query.shape, dtype=int)
         points, which = np.unique(asked, axis=1, return_inverse=True)
-        scores = np.concatenate([self._score(*batch) for batch in self._batches(query, points)])
+        batches = self._batches(query, self._writer.openings(query.table, points.T))
+        scores = np.concatenate([self._score(*batch) for batch in batches])
         scores = scores.reshape(-1, len(points), len(self.labels))[which.ravel()].swapaxes(0, 1)
         return Discrete(self.labels, np.exp(scores - log_sum_exp(scores, axis=-1)[..., None]))
 
@@ -192,7 +193,9 @@ class LanguageModel(Predictor):
     def _written(self, query: Query, memory: dict[Any, Any]) -> list[Tokens]:
         """Each path's prompt, up to the end of its last row."""
         paths, rows = query.y.shape
-        done, written = memory.get("written") or (0, [self._writer.start(self.instruction)] * paths)
+        done, written = memory.get("written", (0, []))
+        if not 0 < done <= rows:
+            done, written = 0, [self._writer.start(self.instruction)] * paths
         if rows > done:
             openings = self._writer.openings(query.table, query.index[:, done:])
             endings = self._endings(query.y[:, done:].ravel())
@@ -204,19 +207,19 @@ class LanguageModel(Predictor):
         memory["written"] = rows, written
         return written
 
-    def _batches(self, query: Query, points: Array) -> Iterator[tuple["_Reader", list[Tokens]]]:
-        """The prompts that ask about these points, point by point, each batch with its reader."""
-        written = self._written(query, query.memory)
+    def _batches(
+        self, query: Query, ends: list[Tokens]
+    ) -> Iterator[tuple["_Reader", list[Tokens]]]:
+        """The rows followed by each of ``ends``, which cycle through the paths, with readers."""
+        written, paths = self._written(query, query.memory), len(query.y)
         if "reader" not in query.memory:
-            query.memory["reader"] = _Reader(self._network, len(written))
-        reader = query.memory["reader"]
-        together = max(1, self.batch_size // len(written))
-        if min(together, points.shape[1]) > 1:
+            query.memory["reader"] = _Reader(self._network, paths)
+        reader, size = query.memory["reader"], paths * max(1, self.batch_size // paths)
+        if min(size, len(ends)) > paths:
             reader.read(written)
-        for chunk in chunks(points.shape[1], together):
-            count = chunk.stop - chunk.start
-            openings = self._writer.openings(query.table, points[:, chunk].T)
-            batch = [tokens + opening for tokens, opening in zip(written * count, openings)]
+        for chunk in chunks(len(ends), size):
+            count = len(ends[chunk]) // paths
+            batch = [tokens + end for tokens, end in zip(written * count, ends[chunk])]
             yield reader if count == 1 else reader.repeated(count), batch
 
     def _score(self, reader: "_Reader", batch: list[Tokens]) -> Array:
@@ -227,32 +230,50 @@ class LanguageModel(Predictor):
             scores.append(log_p[:, np.arange(len(label)), label].sum(axis=1, dtype=float))
         return np.stack(scores, axis=1)
 
-    def _sample(self, reader: "_Reader", batch: list[Tokens], rng: np.random.Generator) -> Array:
-        """One number after each prompt."""
-        pieces, texts = self._writer.pieces, [""] * len(batch)
-        vocabulary, going = np.arange(len(pieces)), list(range(len(batch)))
+    def _sample(self, query: Query, rng: np.random.Generator) -> Array:
+        """Write a number at each point, a token at a time."""
+        points, pieces = query.shape[1], self._writer.pieces
+        ends = self._writer.openings(query.table, query.new_index)
+        texts, numbers = [""] * len(ends), np.empty(len(ends))
+        vocabulary, going = np.arange(len(pieces)), list(range(len(ends)))
         for _ in range(LONGEST_ANSWER):
-            log_p, levels = reader.read(batch)[:, 0], rng.random(len(batch))
-            for i in going:
-                allowed = self._grammar.allowed(texts[i]) if self.constrain else vocabulary
-                weights = np.exp(log_p[i, allowed], dtype=float).cumsum()
+            levels = rng.random(len(ends))
+            for draws, log_p in self._next_tokens(query, ends, going):
+                text, path = texts[draws[0]], draws[0] // points
+                allowed = self._grammar.allowed(text) if self.constrain else vocabulary
+                weights = np.exp(log_p[allowed], dtype=float).cumsum()
                 if not weights.any():
-                    raise reader.blame(i, f"has no token that continues the number {texts[i]!r}.")
-                token = int(allowed[weights.searchsorted(levels[i] * weights[-1], side="right")])
-                texts[i] += pieces[token]
-                if "\n" not in texts[i]:
-                    batch[i] = [*batch[i], token]
+                    raise PredictorError(f"has no token that continues the number {text!r}.", path)
+                picks = weights.searchsorted(levels[draws] * weights[-1], side="right")
+                for i, token in zip(draws, allowed[picks].tolist()):
+                    texts[i] += pieces[token]
+                    if "\n" not in texts[i]:
+                        ends[i] = [*ends[i], token]
+                    elif (number := prompts.read_number(texts[i].partition("\n")[0])) is None:
+                        raise PredictorError(f"wrote {texts[i]!r}, which is not a number.", path)
+                    else:
+                        numbers[i] = round(number, self._places)
             if not (going := [i for i in going if "\n" not in texts[i]]):
-                break
-        numbers = []
-        for i, text in enumerate(texts):
-            if i in going:
-                problem = f"wrote {text!r}, and had not ended the line in {LONGEST_ANSWER} tokens."
-                raise reader.blame(i, problem)
-            if (number := prompts.read_number(text.partition("\n")[0])) is None:
-                raise reader.blame(i, f"wrote {text!r}, which is not a number.")
-            numbers.append(round(number, self._places))
-        return np.array(numbers)
+                return numbers.reshape(query.shape)
+        problem = (
+            f"wrote {texts[going[0]]!r}, and had not ended the line in {LONGEST_ANSWER} tokens."
+        )
+        raise PredictorError(problem, going[0] // points)
+
+    def _next_tokens(
+        self, query: Query, ends: list[Tokens], going: list[int]
+    ) -> Iterator[tuple[list[int], Array]]:
+        """Draws that are alike so far, with the log probabilities of their next token."""
+        # Many draws at one point have few distinct beginnings, and each needs only one pass.
+        paths, points = query.shape
+        alike: list[dict[tuple[int, ...], list[int]]] = [{} for _ in range(paths)]
+        for i in going:
+            alike[i // points].setdefault(tuple(ends[i]), []).append(i)
+        groups = list(chain.from_iterable(zip_longest(*(own.values() for own in alike))))
+        # A path with fewer groups than another keeps its place in the batch.
+        asked = [ends[x[0] if x else i % paths * points] for i, x in enumerate(groups)]
+        passes = (reader.read(batch)[:, 0] for reader, batch in self._batches(query, asked))
+        return ((x, log_p) for x, log_p in zip(groups, chain.from_iterable(passes)) if x)
 
 
 class _Reader:
@@ -271,7 +292,7 @@ class _Reader:
         self.seen: list[Array] = []
         self.starts = np.zeros(0, dtype=int)
 
-    def blame(self, prompt: int, problem: str) -> PredictorError:
+    def _blame(self, prompt: int, problem: str) -> PredictorError:
         return PredictorError(problem, path=prompt % self.paths)
 
     def repeated(self, count: int) -> "_Reader":
@@ -289,13 +310,13 @@ class _Reader:
         limit = _context_length(self.model)
         if limit is not None and lengths.max() > limit:
             problem = f"needs {lengths.max()} tokens, but the model's context holds {limit}."
-            raise self.blame(int(lengths.argmax()), problem)
+            raise self._blame(int(lengths.argmax()), problem)
         if not self.seen:
             self._start(wanted, lengths.min() - last)
         kept = np.minimum([_shared(*pair) for pair in zip(self.seen, wanted)], lengths - last)
         log_p = self._forward(wanted, kept, last)
         if (broken := np.isnan(log_p).any(axis=(1, 2))).any():
-            raise self.blame(int(broken.argmax()), "gave logits that are not finite.")
+            raise self._blame(int(broken.argmax()), "gave logits that are not finite.")
         return log_p
 
     def _start(self, wanted: list[Array], most: int) -> None:
