@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import pymc_mgp as mgp
+from pymc_mgp import functionals as F
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.predictors import Discrete, Query, TabPFN
 
@@ -159,6 +161,21 @@ def test_tabpfns_own_limits_are_passed_on(options, query, rng):
     with pytest.raises(PredictorError, match="NaN") as caught:
         predictor.predict(query, rng)
     assert caught.value.path == 1
+
+
+@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
+@pytest.mark.parametrize("classes", [False, True])
+def test_resampling(options, query, rng, classes):
+    y, engine = np.arange(20) % 2 if classes else query.y[0], mgp.BlackBox(TabPFN(**options))
+    sizes = {"draws": 8, "chains": 1, "horizon": 4, "random_seed": int(rng.integers(2**31))}
+    first, again = (
+        mgp.resample(y, engine, {"m": F.mean()}, query.table, **sizes).posterior["m"].values
+        for _ in range(2)
+    )
+    np.testing.assert_array_equal(first, again)
+    assert first.shape == (1, 8)
+    assert np.isfinite(first).all()
+    assert first.std() > 0
 
 
 def test_refusals(tabpfn, options, query):

@@ -7,8 +7,7 @@ import numpy as np
 import scipy  # its submodules load on first use
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.core.errors import PredictorError
-from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, optional
+from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, blaming, optional
 
 MOST_CLASSES = 10
 """Whole numbers are taken for classes if they repeat, and have at most this many values."""
@@ -93,10 +92,8 @@ class TabPFN(Predictor):
         for path in range(len(query.y)):
             if not isinstance(self.estimator.random_state, int | np.integer):
                 estimator.random_state = int(rng.integers(2**31))
-            try:
+            with blaming(path):
                 answers.append(self._answer(self._fit(estimator, query, path), query.new(path)))
-            except (ValueError, RuntimeError) as error:
-                raise PredictorError(f"raised {type(error).__name__}: {error}", path) from error
         return answers if self._classes is None else Discrete(self._classes, np.stack(answers))
 
     def _fit(self, estimator: Any, query: Query, path: int) -> Any:
