@@ -1,26 +1,53 @@
 """One fit of one engine to one model: what both entry points for models draw from."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.blocks import Paths, Progress, silent
+from pymc_mgp.core.calibration import pooled
 from pymc_mgp.core.engine import Engine
 from pymc_mgp.core.errors import UnsupportedModelError
-from pymc_mgp.core.loop import Loop, Progress, seeded_blocks
+from pymc_mgp.core.loop import Loop
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.plan import Plan
-from pymc_mgp.core.record import Source
+from pymc_mgp.core.record import CALIBRATION_PREFIX, Priors, Source, Spread
 from pymc_mgp.core.rewriting import untraced
+from pymc_mgp.diagnostics import findings
 from pymc_mgp.engines.robust import Robust
 from pymc_mgp.model.completion import Predictive
 from pymc_mgp.model.density import Density
+from pymc_mgp.model.layout import Layout
 from pymc_mgp.model.reader import ModelData
+
+_TRIAL_PATHS = 200
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Reads flat, unconstrained points off populations."""
+
+    layout: Layout
+    functional: Any
+    predictive: Predictive
+
+    def __call__(self, population: Any, rng: np.random.Generator) -> dict[str, Array]:
+        points = (self.functional(population) if self.functional else population).values
+        if (failed := ~np.isfinite(points)).any():
+            raise UnsupportedModelError(
+                self.layout.owner(failed.sum(axis=0).argmax()),
+                f"became infinite or NaN on {failed.any(axis=1).sum()} of "
+                f"{len(points)} paths. Give it a tighter prior, or use NUTS.",
+            )
+        return {"the parameters": self.predictive(points, rng)}
 
 
 class Job:
-    """Fits, judges and warns when built, so that all that can fail does so before any draw."""
+    """Fits and judges when built, so that all that can fail does so before any draw."""
 
     def __init__(
         self,
@@ -28,50 +55,74 @@ class Job:
         engine: Engine | None,
         horizon: int | None,
         keep_paths: bool | int = False,
+        paths: int = 4000,
+        shown: bool = False,
     ) -> None:
         engine = Robust() if engine is None else engine
         if not isinstance(engine, Engine):
             raise TypeError(f"`engine` must be an engine such as mgp.Parametric(), got {engine!r}.")
         with numerics(), untraced():
-            self.plan = Plan.of(horizon, keep_paths, Density(data).rows if keep_paths else 0)
-            self.data = data = replace(data, plan=self.plan)
-            self._functional = None
+            plan = Plan.of(horizon, keep_paths, Density(data).rows if keep_paths else 0)
+            self.data = data = replace(data, plan=plan)
+            functional = None
             if "model" not in engine.fits:
                 from pymc_mgp.functionals.model_fit import PopulationFit
 
-                self._functional = PopulationFit(Density(data), engine)
-            fitted = engine.fit(self._functional.data if self._functional else data)
-            self._loop: Loop[Any] = Loop(fitted, self.plan, data.backend)
-            if self._functional:
-                self._functional(fitted.population(fitted.init(1, np.random.default_rng(0))))
-        self._predictive = Predictive(data, data.initial)
+                functional = PopulationFit(Density(data), engine)
+            fitted = engine.fit(functional.data if functional else data)
+            loop: Loop[Any] = Loop(fitted, plan, data.backend)
+            yardstick = functional.yardstick(loop.reference()) if functional else None
+            read = _Points(data.graphs.full_layout, functional, Predictive(data, data.initial))
+            loop.settle(read, paths, shown)
 
-        predictive = {rv.name: Source.PREDICTIVE for rv in data.graphs.predictive}
-        record = replace(self._loop.record, overrides=predictive)
-        self.statistics = record.statistics(data.graphs.full_layout.slots, horizon)
-        record.warn(stacklevel=4)
+        self.plan, self._paths, record = loop.plan, Paths(loop, read), loop.record
+        refitted = record.spread in (Spread.BOOTSTRAP, Spread.ENGINE)
+        self._record = replace(
+            record,
+            overrides={rv.name: Source.PREDICTIVE for rv in data.graphs.predictive},
+            priors=Priors.PENALTY if refitted else Priors.USED,
+            yardstick=yardstick or record.yardstick,
+        )
+        self._reached = record.reached(horizon)
 
     def draw(
         self,
-        paths: int,
-        rng: np.random.Generator,
-        progress: Progress = lambda paths: None,
-        out: Array | None = None,
+        draws: int,
+        generators: Sequence[np.random.Generator],
+        executor: Executor | None = None,
+        progress: Progress = silent,
     ) -> Array:
-        """One chain of flat, unconstrained points, with shape ``(paths, readings, size)``."""
-        layout = self.data.graphs.full_layout
-        out = np.empty((paths, len(self.plan.readings), layout.size)) if out is None else out
+        """Flat, unconstrained points, with shape ``(chains, draws, readings, size)``."""
+        arrays, caveats = self._paths.draw(draws, generators, executor, progress)
+        self._record = replace(self._record, caveats=(*self._record.caveats, *caveats))
+        [points] = arrays.values()
+        return points
+
+    def trial(self) -> Array | None:
+        """A few points for every seed alike, if the fit cannot be judged without any."""
+        if not (self._record.yardstick and self._record.yardstick.from_draws):
+            return None
+        paths = min(_TRIAL_PATHS, self._paths.loop.block_size(10**9))
+        return self.draw(paths, [np.random.default_rng(0)])
+
+    def _calibrations(self, points: Array | None) -> dict[str, Array]:
+        """One for each chain, since ``pm.sample`` shows a step no more than that."""
+        record, size = self._record, self.data.graphs.layout.size
+        if record.yardstick is None:
+            return {}
         with numerics():
-            for block, generator in seeded_blocks(paths, self._loop.block_size(paths), rng):
-                populations = self._loop.block(block.stop - block.start, generator, progress)
-                for reading, population in enumerate(populations):
-                    fit = self._functional(population) if self._functional else population
-                    points = fit.values
-                    if (failed := ~np.isfinite(points)).any():
-                        raise UnsupportedModelError(
-                            layout.owner(failed.sum(axis=0).argmax()),
-                            f"became infinite or NaN on {failed.any(axis=1).sum()} of "
-                            f"{len(points)} paths. Give it a tighter prior, or use NUTS.",
-                        )
-                    out[block, reading] = self._predictive(points, generator)
-        return out
+            found = [
+                record.yardstick.calibrate(chain, self._reached, record.independent_paths)
+                for chain in ([None] if points is None else points[:, :, -1, :size])
+            ]
+        return {name: np.stack([x[name] for x in found]) for name in found[0]}
+
+    def statistics(self, points: Array | None) -> dict[str, Array]:
+        """What ``sample_stats`` holds, with the chains along the first axis."""
+        found = self._record.statistics(self.data.graphs.full_layout.slots, self.plan.horizon)
+        return found | {CALIBRATION_PREFIX + k: x for k, x in self._calibrations(points).items()}
+
+    def warn(self, points: Array | None) -> None:
+        """Warn the caller's caller of whatever is serious."""
+        calibrations = {name: pooled(x) for name, x in self._calibrations(points).items()}
+        findings.warn(self._record, self._reached, calibrations, stacklevel=3)

@@ -1,8 +1,10 @@
 """Martingale posteriors from data and a predictive rule, with no model."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,22 @@ import pandas as pd
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
 
-from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, check_backend
-from pymc_mgp.core.data import Data, as_frame, checked, numbers
+from pymc_mgp.core.blocks import Paths
+from pymc_mgp.core.calibration import COLUMNS
+from pymc_mgp.core.data import Data
 from pymc_mgp.core.engine import Engine
-from pymc_mgp.core.loop import Loop, Progress, seeded_blocks
+from pymc_mgp.core.executors import check_executor
+from pymc_mgp.core.loop import Loop
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.output import check_result_size, dataset, progress_bar, sampled_groups
 from pymc_mgp.core.plan import Plan, check_count
+from pymc_mgp.core.tables import read_rows
+from pymc_mgp.diagnostics import findings
+from pymc_mgp.diagnostics.against_rows import AgainstRows
 from pymc_mgp.engines.grouped import GroupedLoop
 from pymc_mgp.functionals.base import Axis
-from pymc_mgp.functionals.reading import Reader, caveats, prepare
+from pymc_mgp.functionals.reading import Reader, caveats, prepare, read_all
 
 
 def resample(
@@ -34,6 +41,7 @@ def resample(
     horizon: int | None = None,
     keep_paths: bool | int = False,
     backend: Backend = "auto",
+    executor: Executor | None = None,
     random_seed: RandomState = None,
     progressbar: bool = True,
     var_names: Sequence[str] | None = None,
@@ -44,7 +52,7 @@ def resample(
     ----------
     y : array-like
         One value per row, or a table with one column per variable. pandas and xarray labels are
-        kept.
+        kept. Engines for classes also take text.
     engine : Engine
         What predicts future rows.
     functionals : dict
@@ -52,7 +60,7 @@ def resample(
         or ``f(values, weights, X)`` of one path's arrays. All are read off the same paths.
     X : array-like, optional
         Covariates or group labels, one row for each of ``y``'s.
-    draws, chains, horizon, keep_paths, backend, random_seed, progressbar
+    draws, chains, horizon, keep_paths, backend, executor, random_seed, progressbar
         As for :func:`sample`.
     var_names : sequence of str, optional
         The functionals to compute. The default is all of them.
@@ -65,107 +73,50 @@ def resample(
     began = time.perf_counter()
     draws, chains = check_count("draws", draws), check_count("chains", chains)
     check_backend(backend)
-    table, X = _tables(y, X)
-    values = checked(
-        numbers("y", table if table.shape[1] > 1 else table.iloc[:, 0] if table.size else [])
-    )
-    columns = Axis(table.columns.name or "column", table.columns) if values.ndim > 1 else None
-    _check_engine(engine, values, X)
+    check_executor(executor)
+    data, table = read_rows(y, X, engine)
+    columns = Axis(table.columns.name or "column", table.columns) if data.y.ndim > 1 else None
     if var_names is not None:
         if not set(var_names := np.atleast_1d(var_names).tolist()) <= set(functionals):
             raise ValueError(f"`var_names` must be among {list(functionals)}, got {var_names}.")
         functionals = {name: functionals[name] for name in var_names}
-    readers, needs = prepare(functionals, engine, values, X, columns)
-    plan, thin = Plan.of(horizon, keep_paths, len(values)), caveats(readers, X, len(values))
-    data = Data(values, X, plan, needs)
+    readers, needs = prepare(functionals, engine, data, columns)
+    data = replace(data, plan=Plan.of(horizon, keep_paths, len(data.y)), needs=needs)
+    thin, read = caveats(readers, data.X, len(data.y)), partial(read_all, readers)
 
-    with numerics(), progress_bar(chains * draws, progressbar) as progress:
-        grouped = X is not None and engine.covariates == "groups"
-        loop = (
-            GroupedLoop(engine, data, backend) if grouped else Loop(engine.fit(data), plan, backend)
-        )
-        results: dict[str, Array] = {}
+    with numerics():
+        loop: Loop[Any] | GroupedLoop
+        if data.X is not None and engine.covariates == "groups":
+            loop = GroupedLoop(engine, data, backend)
+        else:
+            loop = Loop(engine.fit(data), data.plan, backend)
+        # Read first, so that a statistic that learns from its first population does so here, and
+        # not from whichever block a worker gets.
+        starts = read(loop.reference())
+        loop.settle(read, chains * draws, progressbar)
+        readings = chains * draws * len(loop.plan.readings)
+        check_result_size({name: 8 * readings * x[0].size for name, x in starts.items()})
+
         generators = get_random_generator(random_seed).spawn(chains)
-        for place, population in _populations(loop, draws, generators, progress):
-            for name, reader in readers.items():
-                found = _finite(name, reader(population))
-                if name not in results:
-                    shape = (chains, draws, len(plan.readings), *found.shape[1:])
-                    held = {key: x.nbytes for key, x in results.items()}
-                    check_result_size(held | {name: 8 * np.prod(shape)})
-                    results[name] = np.empty(shape)
-                results[name][place] = found
+        with progress_bar(chains * draws, progressbar) as progress:
+            results, stopped = Paths(loop, read).draw(draws, generators, executor, progress)
 
-    record = replace(loop.record, caveats=(*loop.record.caveats, *thin))
-    record.warn(stacklevel=3)
+        record = replace(loop.record, caveats=(*loop.record.caveats, *thin, *stopped))
+        final = {k: x[:, :, -1].reshape(-1, *x.shape[3:]) for k, x in results.items()}
+        calibrations = AgainstRows(data, loop, record).calibrate(readers, final, starts)
+    findings.warn(record, record.reached(horizon), calibrations, stacklevel=2)
+
     dims, coords = _labels(readers)
-    groups = sampled_groups(
-        results, record.statistics(readers, plan.horizon), plan, dims, coords, began
+    statistics = record.statistics(readers, horizon)
+    groups = sampled_groups(results, statistics, loop.plan, dims, coords, began)
+    groups["posterior"].attrs["pointwise"] = int(record.pointwise)
+    for name, reader in readers.items():
+        groups["posterior"][name].attrs["kind"] = reader.functional.kind or "other"
+    with_columns = {name: [*x.dims[2:], "measure"] for name, x in groups["posterior"].items()}
+    groups["calibration"] = dataset(
+        calibrations, with_columns, coords | {"measure": list(COLUMNS)}, sample_dims=()
     )
-    return xr.DataTree.from_dict(groups | _data_groups(table, values, columns, X))
-
-
-def _populations(
-    loop: Loop[Any] | GroupedLoop,
-    draws: int,
-    generators: Sequence[np.random.Generator],
-    progress: Progress,
-) -> Iterator[tuple[tuple[int, slice, int], Any]]:
-    """Each population to read, with its chain, its block of draws and its reading."""
-    for chain, generator in enumerate(generators):
-        for block, rng in seeded_blocks(draws, loop.block_size(draws), generator):
-            populations = loop.block(block.stop - block.start, rng, progress)
-            for reading, population in enumerate(populations):
-                yield (chain, block, reading), population
-
-
-def _tables(y: Any, X: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    table = as_frame("y", y)
-    if X is None:
-        return table, None
-    frame = as_frame("X", X)
-    if len(frame) != len(table):
-        raise ValueError(f"`X` has {len(frame)} rows, but `y` has {len(table)}.")
-    if not frame.columns.is_unique or frame.shape[1] == 0:
-        raise ValueError(f"`X` must have columns with distinct names, got {list(frame.columns)}.")
-    labelled = all(isinstance(given, pd.Series | pd.DataFrame) for given in (y, X))
-    if labelled and not frame.index.equals(table.index) and set(frame.index) == set(table.index):
-        raise ValueError(
-            "`X` and `y` have the same row labels in different orders. Align them first."
-        )
-    for column in frame.columns[frame.isna().any()]:
-        raise ValueError(
-            f"Column {column!r} of `X` has missing (NaN) values. Drop or fill those rows."
-        )
-    return table, frame
-
-
-def _check_engine(engine: Engine, y: Array, X: pd.DataFrame | None) -> None:
-    if not isinstance(engine, Engine):
-        raise TypeError(f"`engine` must be an engine such as mgp.Copula(), got {engine!r}.")
-    name = type(engine).__name__
-    if "rows" not in engine.fits:
-        raise ValueError(
-            f"{name} needs a model and mgp.sample. Here, BayesianBootstrap or Copula would serve."
-        )
-    if y.ndim > 1 and not engine.multivariate:
-        raise ValueError(
-            f"{name} takes one column of `y`. For several, BayesianBootstrap or Copula would serve."
-        )
-    if X is None and engine.covariates == "regression":
-        raise ValueError(
-            f"{name} needs covariates `X`. Without any, Copula or QuantileProcess would serve."
-        )
-
-
-def _finite(name: str, values: Array) -> Array:
-    failed = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    if failed.any():
-        raise ValueError(
-            f"{name!r} is infinite or NaN on {failed.sum()} of {len(values)} paths. Check the "
-            "functional, and that the engine's parameters stay valid."
-        )
-    return values
+    return xr.DataTree.from_dict(groups | _data_groups(table, data, columns))
 
 
 def _labels(readers: Mapping[str, Reader]) -> tuple[dict[str, list[str]], dict[str, Any]]:
@@ -176,7 +127,7 @@ def _labels(readers: Mapping[str, Reader]) -> tuple[dict[str, list[str]], dict[s
         dims[name] = []
         for dim, labels in reader.axes:
             labels = np.array(list(labels))
-            taken = dim in (*readers, *dims[name], "chain", "draw", "step")
+            taken = dim in (*readers, *dims[name], "chain", "draw", "step", "measure")
             if taken or not np.array_equal(coords.get(dim, labels), labels):
                 dim = f"{name}_{dim}"
             dims[name].append(dim)
@@ -184,9 +135,8 @@ def _labels(readers: Mapping[str, Reader]) -> tuple[dict[str, list[str]], dict[s
     return dims, coords
 
 
-def _data_groups(
-    table: pd.DataFrame, y: Array, columns: Axis | None, X: pd.DataFrame | None
-) -> dict[str, xr.Dataset]:
+def _data_groups(table: pd.DataFrame, data: Data, columns: Axis | None) -> dict[str, xr.Dataset]:
+    y, X = data.y if data.labels is None else data.labels[data.y.astype(int)], data.X
     index = table.index.map(str) if isinstance(table.index, pd.MultiIndex) else table.index
     name = table.columns[0] if columns is None and isinstance(table.columns[0], str) else "y"
     covariates = (

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ from pymc.util import RandomState, get_random_generator
 
 from pymc_mgp.core.backends import Backend
 from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.executors import check_executor
 from pymc_mgp.core.output import dataset, progress_bar, sampled_groups
 from pymc_mgp.core.plan import check_count
 from pymc_mgp.job import Job
@@ -28,6 +30,7 @@ def sample(
     horizon: int | None = None,
     keep_paths: bool | int = False,
     backend: Backend = "auto",
+    executor: Executor | None = None,
     random_seed: RandomState = None,
     progressbar: bool = True,
     var_names: Sequence[str] | None = None,
@@ -53,6 +56,9 @@ def sample(
         2,000 at most, before taking the shortcut.
     backend : {"auto", "numpy", "c", "numba", "jax"}
         What runs the graphs. ``"auto"`` compiles only jobs that are long enough to repay it.
+    executor : concurrent.futures.Executor, optional
+        Where blocks of paths run, such as a Dask cluster's ``client.get_executor()``. It does not
+        change the draws.
     random_seed : int, sequence of int or numpy.random.Generator, optional
         One seed gives one result on one back end.
     progressbar : bool
@@ -67,7 +73,8 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        Laid out as ``pm.sample``'s result is.
+        Laid out as ``pm.sample``'s result is. After Ctrl-C it holds the blocks of paths that had
+        finished.
 
     Raises
     ------
@@ -76,25 +83,25 @@ def sample(
     """
     began = time.perf_counter()
     draws, chains = check_count("draws", draws), check_count("chains", chains)
+    check_executor(executor)
     *generators, for_recorder = get_random_generator(random_seed).spawn(chains + 1)
     model = pm.modelcontext(model)
     data = read_model(model, backend, initvals)
     names = [var_names] if isinstance(var_names, str) else var_names
     recorder = Recorder(data, list(data.graphs.variables if names is None else names))
     recorder.check_size(chains * draws)
-    job = Job(data, engine, horizon, keep_paths)
-    shape = (chains, draws, len(job.plan.readings))
-    recorder.check_size(prod(shape))
+    job = Job(data, engine, horizon, keep_paths, chains * draws, progressbar)
+    recorder.check_size(chains * draws * len(job.plan.readings))
 
-    points = np.empty((*shape, data.graphs.full_layout.size))
     with progress_bar(chains * draws, progressbar) as progress:
-        for chain, rng in zip(points, generators):
-            job.draw(draws, rng, progress, out=chain)
+        points = job.draw(draws, generators, executor, progress)
+    job.warn(points)
+    shape = points.shape[:3]
     flat = recorder(points.reshape(prod(shape), -1), for_recorder)
     readings = {name: x.reshape(*shape, *x.shape[1:]) for name, x in flat.items()}
 
     coords, dims = coords_and_dims_for_inferencedata(model)
-    groups = sampled_groups(readings, job.statistics, job.plan, dims, coords, began)
+    groups = sampled_groups(readings, job.statistics(points), job.plan, dims, coords, began)
     given = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
     for group, arrays in given.items():
         if arrays:

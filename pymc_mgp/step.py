@@ -60,9 +60,11 @@ class MartingalePosterior(BlockedStep):
             )
         self._engine, self._horizon, self._initvals = engine, horizon, initvals
         self._job = Job(read_model(model, backend, initvals), engine, horizon)
-        statistics = self._job.statistics
-        self.stats_dtypes_shapes = {name: (x.dtype, ()) for name, x in statistics.items()}
-        self.stats_dtypes = [{name: x.dtype for name, x in statistics.items()}]
+        self._job.warn(self._job.trial())
+        statistics = {name: x[0] for name, x in self._job.statistics(None).items()}
+        self.stats_dtypes_shapes = {name: (x.dtype, x.shape) for name, x in statistics.items()}
+        # PyMC's trace allocates one item of this type for each draw.
+        self.stats_dtypes = [{k: np.dtype((x.dtype, x.shape)) for k, x in statistics.items()}]
         self.rng = np.random.default_rng()
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
@@ -74,8 +76,16 @@ class MartingalePosterior(BlockedStep):
         if not self._job.data.is_current():
             data = read_model(self._model, self._job.data.backend, self._initvals)
             self._job = Job(data, self._engine, self._horizon)
-        points = self._job.draw(max(draws, 1), self.rng)[:, -1]
-        self._chain = self._job.data.graphs.full_layout.split(points)
+            self._job.warn(self._job.trial())
+        points = self._job.draw(max(draws, 1), [self.rng])
+        if points.shape[1] < draws:
+            raise KeyboardInterrupt
+        self._chain = self._job.data.graphs.full_layout.split(points[0, :, -1])
+        found, self._statistics = self._job.statistics(points), {}
+        # New data can change what there is to record, but not the trace's layout.
+        for name, (dtype, shape) in self.stats_dtypes_shapes.items():
+            fits = name in found and found[name].shape[1:] == shape
+            self._statistics[name] = found[name][0] if fits else np.full(shape, np.nan, dtype)
         self._position = -tune
 
     def step(self, point: dict[str, Array]) -> tuple[dict[str, Array], list[dict[str, Any]]]:
@@ -83,4 +93,4 @@ class MartingalePosterior(BlockedStep):
         index = max(self._position, 0)
         self._position += 1
         # PyMC reads the returned point by position, so keep the incoming order.
-        return {name: self._chain[name][index, ...] for name in point}, [dict(self._job.statistics)]
+        return {name: self._chain[name][index, ...] for name in point}, [dict(self._statistics)]

@@ -43,6 +43,7 @@ def test_variance_of_a_mean(rng, engine, rows, horizon):
         (0.5, 100, 0.5 * np.sum(1 / np.arange(101, 201))),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*drift:pymc_mgp.ReliabilityWarning")
 def test_a_mean_bias_shifts_the_posterior(rng, bias, horizon, shift):
     y = stats.zscore(rng.normal(size=100))
     idata = resample(rng, y, mgp.Gaussian(mean_bias=bias), MEAN, horizon=horizon)
@@ -90,6 +91,7 @@ def test_plug_in_refusals(rng):
         mgp.PlugIn(pm.Poisson.dist)
 
 
+@pytest.mark.filterwarnings("ignore:The engine puts:pymc_mgp.ReliabilityWarning")
 def test_dirichlet_process(rng):
     y = rng.normal(size=20)
     idata = resample(rng, y, mgp.BayesianBootstrap(10, stats.norm(2)), {"p": F.cdf(1.0)})

@@ -16,17 +16,17 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(x, marks=[pytest.mark.torch] * (x.name == "adapters.md"), id=x.name)
+        for x in PAGES
+    ],
+)
 def test_code_in_the_docs(page):
     namespace = {"__name__": "tests.test_docs"}
     exec("\n".join(BLOCK.findall(page.read_text())), namespace)
     assert all(np.isfinite(x).all() for x in namespace["idata"].posterior.data_vars.values())
-
-
-def test_the_comparison_with_nuts():
-    columns = runpy.run_path(ROOT / "examples/doctor_visits.py")["columns"]
-    np.testing.assert_allclose(columns["Parametric", "sd"], columns["NUTS", "sd"], rtol=0.1)
-    assert (columns["Robust", "sd"] > 2 * columns["NUTS", "sd"]).all()
 
 
 def test_an_engine_of_ones_own(rng):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -20,6 +21,9 @@ type Values = Mapping[Variable, Any]
 _MODES = {"c": "CVM", "numba": "NUMBA", "jax": "JAX"}
 # Numba beats the interpreter only on a large state, and repays compiling only on a long run.
 _LARGE_STATE, _LONG_RUN = 100, 1_000_000
+
+BUILDING = threading.RLock()
+"""PyTensor builds and compiles under global settings, so threads take turns at that."""
 
 _forked_from_jax = False
 
@@ -86,7 +90,8 @@ class Graph:
             for x, value in zip(self.fixed, fixed)
             if backend == "jax" and np.ndim(value) == 0 and np.asarray(value).dtype.kind == "i"
         }
-        key = (backend, *static.values())
+        # A compiled function keeps its arguments in storage of its own, so threads cannot share it.
+        key = (backend, threading.get_ident(), *static.values())
         if key not in self._compiled:
             self._compiled[key] = self._compile(varying + self.fixed, static, backend)
         function = self._compiled[key]
@@ -113,7 +118,8 @@ class Function:
 
     @cached_property
     def _linked(self) -> Callable[..., list[Any]]:
-        return self._graph.link(self._fixed, self._backend)
+        with BUILDING:
+            return self._graph.link(self._fixed, self._backend)
 
     def array_sizes(self, *inputs: Array) -> list[int]:
         """The size of every array that one call computes, whichever back end will run it."""
@@ -131,7 +137,7 @@ class Function:
             if _forked_from_jax:
                 raise BackendError(
                     "JAX would hang in this forked worker. Pass cores=1 to pm.sample, "
-                    "or call mgp.sample."
+                    "call mgp.sample, or give an executor that spawns its workers."
                 )
             from pytensor.link.jax.dispatch import jax_typify
 

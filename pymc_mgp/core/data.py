@@ -22,8 +22,10 @@ class Needs:
     """Whether anything is wanted besides values at those points."""
     rows: bool = False
     """Whether every row's own weight is wanted, as by a callable."""
-    at: Array | None = None
+    at: pd.DataFrame | None = None
     """Covariate values to condition on."""
+    across_points: bool = False
+    """Whether anything compares the laws at several of them."""
     over_covariates: bool = False
     """Whether anything is averaged over the covariates."""
     split_by: tuple[Any, ...] = ()
@@ -39,12 +41,15 @@ class Data:
         Floats, with shape ``(rows,)`` or ``(rows, columns)``.
     X : pandas.DataFrame or None
         Covariates, one row for each of ``y``'s.
+    labels : numpy.ndarray or None
+        If the user's ``y`` was text, the label that each of the codes 0, 1, … in ``y`` stands for.
     """
 
     y: Array
     X: pd.DataFrame | None = None
     plan: Plan = field(default_factory=Plan)
     needs: Needs = field(default_factory=Needs)
+    labels: Array | None = None
 
     @property
     def limit_from(self) -> int:
@@ -69,7 +74,7 @@ class Data:
         X = numbers("X", self.X)
         for column in self.X.columns[np.ptp(X, axis=0) == 0] if self.X is not None else ():
             raise ValueError(f"Column {column!r} of `X` is constant. Leave it out.")
-        at = X[:0] if self.needs.at is None else self.needs.at
+        at = X[:0] if self.needs.at is None else numbers("at", self.needs.at)
         return (X - X.mean(axis=0)) / X.std(axis=0), (at - X.mean(axis=0)) / X.std(axis=0)
 
 

@@ -1,6 +1,7 @@
 """The contract that every predictive engine meets."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Values
+from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Record
 
 type State = tuple[Any, ...]
@@ -49,6 +51,9 @@ class Fitted[Population](ABC):
     data: Values = field(default_factory=dict, metadata=_OUTSIDE_GRAPHS)
     """Values of any other variables that the graphs read."""
 
+    in_python: ClassVar[bool] = False
+    """Whether it calls a user's code, and so has :meth:`advance` in place of graphs."""
+
     @property
     def limit_stages(self) -> int | None:
         """How many calls of :meth:`limit` reach the infinite population; None if none do."""
@@ -66,6 +71,28 @@ class Fitted[Population](ABC):
     def for_block(self, rng: np.random.Generator) -> "Fitted[Population]":
         """The fit that one block of paths starts from."""
         return self
+
+    def planned(
+        self, plan: Plan, read: Callable[..., dict[str, Array]], paths: int, shown: bool
+    ) -> tuple[Plan, Record]:
+        """The plan that so many paths will follow, and the record, given what is read off them."""
+        return plan, self.record
+
+    def stops(self, plan: Plan) -> Sequence[int]:
+        """The number of rows after each step that precedes the shortcut."""
+        return range(self.observed + 1, self.observed + 1 + plan.steps)
+
+    def advance(self, to_limit: bool, i: int, *state: Any, rng: np.random.Generator) -> State:
+        """Reach ``i`` rows, or take stage ``i`` of the shortcut, without a graph."""
+        raise NotImplementedError
+
+    def reference(self, paths: int, rng: np.random.Generator, plan: Plan) -> Population:
+        """Populations whose mean the paths keep, if they do not drift."""
+        return self.population(self.init(paths, rng))
+
+    def martingale(self, state: State) -> Array | None:
+        """Each path's parameters, if they and not its predictive are meant to be a martingale."""
+        return None
 
     @property
     def graphs(self) -> dict[Any, Any]:
@@ -101,10 +128,15 @@ class Engine(ABC):
 
     fits: ClassVar[tuple[Literal["rows", "model"], ...]] = ("rows",)
     """Whether :meth:`fit` takes rows of data, a PyMC model, or either."""
-    covariates: ClassVar[Literal["groups", "rows", "regression"]] = "groups"
-    """What ``X`` is to it: groups to fit one by one, part of each row, or what predicts ``y``."""
+    covariates: ClassVar[Literal["groups", "rows", "regression", "optional"]] = "groups"
+    """What ``X`` is to it: groups to fit one by one, part of each row, or what predicts ``y``.
+
+    ``"optional"`` is a regression that can also do without.
+    """
     has_density: ClassVar[bool] = True
     multivariate: ClassVar[bool] = False
+    takes_labels: ClassVar[bool] = False
+    """Whether ``y`` may be text, which it gets as the codes 0, 1, …"""
 
     @abstractmethod
     def fit(self, data: Any) -> Fitted:

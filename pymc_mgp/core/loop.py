@@ -1,24 +1,26 @@
 """The one loop: advance a batch of paths to the horizon, or to the limit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from pymc_mgp.core.arrays import chunks
-from pymc_mgp.core.backends import Backend, Function, Graph, choose_backend
+from pymc_mgp.core.backends import BUILDING, Backend, Function, Graph, choose_backend
+from pymc_mgp.core.blocks import Progress, Read
 from pymc_mgp.core.engine import Fitted, State
 from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Record, Source, Spread
 from pymc_mgp.core.rewriting import untraced
 
-type Progress = Callable[[float], None]
-"""Told how many paths' worth of work has just been done."""
+type Move = Callable[..., Sequence[Any]]
 
+REFERENCES = 16
 _MOST_GRAPHS = 64
+_FEW_PARAMETERS = 12
 
 
 def _symbolic(value: Any) -> pt.TensorVariable:
@@ -53,6 +55,14 @@ def _step_function(fitted: Fitted, example: State, to_limit: bool, backend: Back
     return graph.bind({**fitted.data, **bound}, backend)
 
 
+def move(fitted: Fitted, to_limit: bool, backend: Backend) -> Move:
+    """Call the result as ``move(i, *state, rng=rng)``, for the state after step or stage ``i``."""
+    if fitted.in_python:
+        return partial(fitted.advance, to_limit)
+    with BUILDING:
+        return _step_function(fitted, fitted.init(1, np.random.default_rng(0)), to_limit, backend)
+
+
 class Loop[Population]:
     """Runs one fitted engine as the plan says."""
 
@@ -62,19 +72,27 @@ class Loop[Population]:
                 f"{type(fitted).__name__} has no shortcut to the infinite population, so give a "
                 "finite `horizon`. Twenty times the number of rows reaches 95% of the variance."
             )
-        self.fitted, self._plan = fitted, plan
+        self.fitted, self.plan, self._record = fitted, plan, fitted.record
         size = fitted.numbers_per_path if plan.steps else 0
         self._backend = choose_backend(backend, plan.steps, size)
         # A fit that only stands in for its blocks' own has no graphs.
-        self._moves = self._moves_of(fitted) if type(fitted).for_block is Fitted.for_block else []
+        self._stands_in = type(fitted).for_block is not Fitted.for_block
+        self._moves = [] if self._stands_in else self._moves_of(fitted)
+
+    def settle(self, read: Read, paths: int, shown: bool) -> None:
+        """Let the fit adapt the plan to what will be read off so many paths."""
+        plan, self._record = self.fitted.planned(self.plan, read, paths, shown)
+        if plan != self.plan:
+            self.plan = plan
+            self._moves = [] if self._stands_in else self._moves_of(self.fitted)
 
     @property
     def record(self) -> Record:
         """The fit's own record or, if it leaves its source open, what the plan implies."""
-        record, steps, observed = self.fitted.record, self._plan.steps, self.fitted.observed
+        record, steps, observed = self._record, self.plan.steps, self.fitted.observed
         if record.source is not None:
             return record
-        staged = self._plan.to_limit and (self.fitted.limit_stages or 0) > 1
+        staged = self.plan.to_limit and (self.fitted.limit_stages or 0) > 1
         return replace(
             record,
             source=Source.RESAMPLING if steps or staged else Source.LIMIT,
@@ -83,17 +101,29 @@ class Loop[Population]:
             simulated_share=1.0 if staged else steps / (observed + steps),
         )
 
+    @property
+    def may_be_parametric(self) -> bool:
+        return self.fitted.in_python or self.fitted.numbers_per_path <= _FEW_PARAMETERS
+
+    @property
+    def by_parameters(self) -> bool:
+        """Whether the martingale is the engine's parameters, and not its predictive."""
+        return self.fitted.martingale(self.fitted.init(1, np.random.default_rng(0))) is not None
+
     def block_size(self, paths: int) -> int:
         return self.fitted.block_size(paths)
 
-    def _moves_of(self, fitted: Fitted[Population]) -> list[tuple[Function, range]]:
-        first = fitted.observed + 1
-        plain = range(first, first + self._plan.steps)
-        shortcut = range(fitted.limit_stages or 0 if self._plan.to_limit else 0)
-        example = fitted.init(1, np.random.default_rng(0)) if plain or shortcut else ()
+    def reference(self, paths: int = REFERENCES) -> Population:
+        """A few populations whose mean the paths should keep; the same for every seed."""
+        if not self.fitted.in_python:
+            paths = min(paths, self.block_size(10**9))
+        return self.fitted.reference(paths, np.random.default_rng(0), self.plan)
+
+    def _moves_of(self, fitted: Fitted[Population]) -> list[tuple[bool, Move, Sequence[int]]]:
+        shortcut = range(fitted.limit_stages or 0 if self.plan.to_limit else 0)
         return [
-            (_step_function(fitted, example, to_limit, self._backend), indices)
-            for to_limit, indices in [(False, plain), (True, shortcut)]
+            (to_limit, move(fitted, to_limit, self._backend), indices)
+            for to_limit, indices in [(False, fitted.stops(self.plan)), (True, shortcut)]
             if indices
         ]
 
@@ -102,26 +132,15 @@ class Loop[Population]:
     ) -> Iterator[Population]:
         """Yield one block's population after each of the plan's kept steps, and then at its end."""
         fitted = self.fitted.for_block(rng)
-        moves = self._moves if fitted is self.fitted else self._moves_of(fitted)
-        share, done = paths / (1 + sum(len(indices) for _, indices in moves)), 0
+        moves = self._moves_of(fitted) if self._stands_in else self._moves
+        share, done = paths / (1 + sum(len(indices) for *_, indices in moves)), 0.0
         state = fitted.init(paths, rng)
-        for advance, indices in moves:
+        for to_limit, advance, indices in moves:
             for i in indices:
-                if done in self._plan.kept:
+                if done in self.plan.kept:
                     yield fitted.population(state)
-                state, done = tuple(advance(i, *state, rng=rng)), done + 1
+                state = tuple(advance(i, *state, rng=rng))
+                done = np.inf if to_limit else i - fitted.observed
                 progress(share)
         yield fitted.population(state)
         progress(share)
-
-
-def seeded_blocks(
-    paths: int, size: int, rng: np.random.Generator
-) -> Iterator[tuple[slice, np.random.Generator]]:
-    """Split a chain into blocks, each with a generator of its own.
-
-    The size depends on the fit alone, so the result does not depend on where, or in which order,
-    the blocks run.
-    """
-    blocks = list(chunks(paths, size))
-    return zip(blocks, rng.spawn(len(blocks)))

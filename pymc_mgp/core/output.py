@@ -32,15 +32,17 @@ def check_result_size(nbytes: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def progress_bar(paths: int, shown: bool) -> Iterator[Callable[[float], None]]:
+def progress_bar(
+    paths: int, shown: bool, label: str = "Resampling"
+) -> Iterator[Callable[[float], None]]:
     with Progress(disable=not shown) as bar:
-        yield partial(bar.advance, bar.add_task("Resampling", total=paths))
+        yield partial(bar.advance, bar.add_task(label, total=paths))
 
 
 def dataset(
     arrays: Mapping[str, Array],
-    dims: Mapping[str, Sequence[str | None]],
-    coords: Mapping[str, Any],
+    dims: Mapping[Any, Sequence[Any]],
+    coords: Mapping[Any, Any],
     sample_dims: Sequence[str] = SAMPLE_DIMS,
     attrs: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
@@ -65,6 +67,12 @@ def dataset(
     return xr.Dataset(variables, labels, {**standard, **(attrs or {})})
 
 
+def _mean_distance(paths: Array) -> Array:
+    """At each step, the mean absolute distance of a variable's elements from where they began."""
+    start = paths[:, :, 0].astype(float)
+    return np.array([np.abs(x - start).sum() / max(x.size, 1) for x in np.moveaxis(paths, 2, 0)])
+
+
 def sampled_groups(
     readings: Mapping[str, Array],
     statistics: Mapping[str, Any],
@@ -76,7 +84,10 @@ def sampled_groups(
     """The groups that hold draws, from arrays of shape ``(chains, draws, readings, ...)``."""
     attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": 0}
     shape = next(iter(readings.values())).shape[:2]
-    stats = {name: np.full(shape, value) for name, value in statistics.items()}
+    stats = {
+        name: np.broadcast_to(x[:, None], (*shape, *x.shape[1:])).copy()
+        for name, x in statistics.items()
+    }
     groups = {
         "posterior": dataset(
             {k: x[:, :, -1] for k, x in readings.items()}, dims, coords, attrs=attrs
@@ -88,5 +99,9 @@ def sampled_groups(
         with_step = {name: ["step", *dims.get(name, ())] for name in paths}
         groups["paths"] = dataset(
             paths, with_step, {**coords, "step": list(plan.kept)}, attrs=attrs
+        )
+        moved = {name: _mean_distance(x) for name, x in paths.items()}
+        groups["convergence"] = dataset(
+            moved, dict.fromkeys(moved, ("step",)), groups["paths"].coords, ()
         )
     return groups

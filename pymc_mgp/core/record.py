@@ -1,16 +1,17 @@
 """What a result says about how it was made."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from pymc_mgp.core.errors import ReliabilityWarning
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.problems import Caveat
 
-FORMAT_VERSION = 1
-SOURCE_PREFIX = "source_"
+FORMAT_VERSION = 2
+SOURCE_PREFIX, CALIBRATION_PREFIX = "source_", "calibration_"
 
 
 class Source(IntEnum):
@@ -32,6 +33,14 @@ class Spread(IntEnum):
     ENGINE = 4
 
 
+class Priors(IntEnum):
+    """What became of the priors. The codes are stored in results: never renumber."""
+
+    NONE = 0
+    USED = 1
+    PENALTY = 2
+
+
 @dataclass(frozen=True)
 class Record:
     """One fit's provenance. Figures that do not apply to it are NaN."""
@@ -44,19 +53,29 @@ class Record:
     simulated_share: float = 0.0
     pareto_k: float = float("nan")
     effective_particles: float = float("nan")
-    caveats: tuple[str, ...] = ()
+    priors: Priors = Priors.NONE
+    caveats: tuple[Caveat, ...] = ()
+    independent_paths: float = np.inf
+    """How many paths' worth of Monte Carlo error remains, however many are drawn."""
+    pointwise: bool = False
+    """Whether draws at different covariate values are unrelated."""
+    yardstick: Any = None
+    """For a model, what its rows alone say, if they are exchangeable."""
 
-    def warn(self, stacklevel: int) -> None:
-        if self.caveats:
-            warnings.warn(" ".join(self.caveats), ReliabilityWarning, stacklevel=stacklevel)
+    def reached(self, horizon: int | None) -> float:
+        """The share of the limit's variance that the draws have."""
+        return 1.0 if horizon is None else self.simulated_share
 
-    def statistics(self, variables: Iterable[str], horizon: int | None) -> dict[str, np.generic]:
-        """The record as scalars, which is all that ``pm.sample`` lets a step add to a result."""
+    def statistics(self, variables: Iterable[str], horizon: int | None) -> dict[str, Array]:
+        """The record as numbers, which is all that ``pm.sample`` lets a step add to a result.
+
+        Each has one entry, which holds for every chain.
+        """
         sources = {
             SOURCE_PREFIX + name: np.int8(self.overrides.get(name, self.source or 0))
             for name in variables
         }
-        return {
+        found: dict[str, Any] = {
             "format_version": np.int8(FORMAT_VERSION),
             "horizon": np.float64(horizon or np.inf),
             "spread": np.int8(self.spread),
@@ -64,5 +83,8 @@ class Record:
             "simulated_share": np.float64(self.simulated_share),
             "pareto_k": np.float64(self.pareto_k),
             "effective_particles": np.float64(self.effective_particles),
+            "priors": np.int8(self.priors),
+            "problems": np.int32(sum({caveat.problem.value for caveat in self.caveats})),
             **sources,
         }
+        return {name: value[None] for name, value in found.items()}

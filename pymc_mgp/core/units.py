@@ -8,6 +8,7 @@ import pandas as pd
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.problems import Caveat, Problem
 
 FEWEST_CLUSTERS, ENOUGH_CLUSTERS = 10, 50
 
@@ -69,15 +70,17 @@ class Units:
                 "are needed. Use finer clusters, or model them as group effects.",
             )
 
-    def caveats(self, least_rows: int) -> tuple[str, ...]:
+    def caveats(self, least_rows: int) -> tuple[Caveat, ...]:
         if self.clustered and self.count < ENOUGH_CLUSTERS:
-            return (
+            text = (
                 f"There are only {self.count} clusters; with fewer than {ENOUGH_CLUSTERS}, "
-                "intervals tend to be too narrow.",
+                "intervals tend to be too narrow."
             )
+            return (Caveat(Problem.FEW_CLUSTERS, text),)
         if self.count < max(10, least_rows):
-            return (
+            text = (
                 f"{self.count} rows are too few to measure the spread from the data alone, so "
-                "intervals may be too narrow.",
+                "intervals may be too narrow."
             )
+            return (Caveat(Problem.FEW_ROWS, text),)
         return ()

@@ -4,6 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_mgp.core.record import SOURCE_PREFIX, Source, Spread
+from pymc_mgp.diagnostics.results import statistics
 
 
 def provenance(idata: xr.DataTree) -> pd.DataFrame:
@@ -22,9 +23,7 @@ def provenance(idata: xr.DataTree) -> pd.DataFrame:
         ``"bootstrap"``; under :class:`Robust`, ``"model"`` means that it acted as
         :class:`Parametric`.
     """
-    stats = idata.children.get("sample_stats", xr.DataTree()).to_dataset()
-    if "format_version" not in stats:
-        raise ValueError("This result has no `sample_stats` from pymc_mgp.")
+    stats = statistics(idata)
 
     def label(codes: type[Source] | type[Spread], name: str) -> str:
         return codes(int(stats[name].values.flat[0])).name.lower().replace("_", " ")

@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_mgp.core.data import Data
 from pymc_mgp.core.engine import Engine, Fitted, State, outside_graphs
-from pymc_mgp.core.plan import check_count
+from pymc_mgp.core.plan import Plan, check_count
+from pymc_mgp.core.record import Record
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,6 +23,21 @@ class _Bags(Fitted[Any]):
     @property
     def limit_stages(self) -> int | None:
         return self.whole.limit_stages
+
+    @property
+    def numbers_per_path(self) -> int:
+        return self.whole.numbers_per_path
+
+    def planned(self, plan: Plan, read: Any, paths: int, shown: bool) -> tuple[Plan, Record]:
+        plan, record = self.whole.planned(plan, read, paths, shown)
+        yardstick = record.yardstick and record.yardstick.bagged()
+        return plan, replace(record, yardstick=yardstick, independent_paths=self.bags)
+
+    def reference(self, paths: int, rng: np.random.Generator, plan: Plan) -> Any:
+        return self.whole.reference(paths, rng, plan)
+
+    def martingale(self, state: State) -> Any:
+        return self.whole.martingale(state)
 
     def block_size(self, paths: int) -> int:
         return min(-(-paths // self.bags), self.whole.block_size(paths))
@@ -62,7 +78,7 @@ class Bagged(Engine):
             raise ValueError(
                 "Bagged resamples single rows, so it cannot honour `clusters` or `weights`."
             )
-        for name in ("fits", "covariates", "has_density", "multivariate"):
+        for name in ("fits", "covariates", "has_density", "multivariate", "takes_labels"):
             object.__setattr__(self, name, getattr(self.engine, name))
 
     def fit(self, data: Any) -> Fitted:

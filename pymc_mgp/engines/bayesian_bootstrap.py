@@ -19,6 +19,7 @@ from pymc_mgp.core.populations.reweighted import (
     Table,
     segment_edges,
 )
+from pymc_mgp.core.problems import Caveat
 from pymc_mgp.core.record import Record, Spread
 from pymc_mgp.core.units import Units, as_labels, as_weights
 from pymc_mgp.engines.urn import Urn
@@ -29,6 +30,7 @@ from pymc_mgp.model.mode import Peak
 from pymc_mgp.model.other_modes import find_peaks
 from pymc_mgp.model.reader import ModelData
 from pymc_mgp.model.units import PerRow, read_units, refuse_bagging, require_rows
+from pymc_mgp.model.yardstick import measure_yardstick
 
 # Reweighting misses the uncertainty that the prior alone bounds, and that equal rows hide.
 _LARGEST_PRIOR_SHARE = 0.25
@@ -72,6 +74,7 @@ class BayesianBootstrap(Engine):
             raise ValueError(
                 "A `base` draws single rows, so it cannot have `clusters` or `weights`."
             )
+        object.__setattr__(self, "takes_labels", not self.concentration)
         # The base's rows are not among the model's, so the model then reads them as any engine's.
         object.__setattr__(self, "fits", ("rows",) if self.concentration else ("rows", "model"))
 
@@ -145,10 +148,19 @@ class BayesianBootstrap(Engine):
         units = read_units(density, self.clusters, self.weights)
         density = Density(data, np.ones(density.rows) if units.weights is None else units.weights)
         [peak, *_], size = find_peaks(density), density.layout.size
-        _refuse_uninformed(density, peak, measure_influence(density, peak))
+        influence = measure_influence(density, peak)
+        _refuse_uninformed(density, peak, influence)
+        if units.clustered:
+            influence = measure_influence(density, peak, units.clusters)
+        # Reweighting gives the sandwich without its correction for leverage.
+        covariance = influence.sandwich(power=0)
         return Urn(
             observed=units.count,
-            record=Record(spread=Spread.BOOTSTRAP, caveats=units.caveats(10 * size)),
+            record=Record(
+                spread=Spread.BOOTSTRAP,
+                caveats=units.caveats(10 * size),
+                yardstick=measure_yardstick(density, peak, influence, peak.point, covariance),
+            ),
             counts=np.ones(units.count),
             read=partial(_refitted, density, peak, units),
             width=density.rows + size**2,
@@ -179,7 +191,7 @@ def _per_row(argument: str, given: Any, data: Data, convert: Any) -> Array | Non
     return values
 
 
-def _clusters_per_group(data: Data, units: Units) -> tuple[str, ...]:
+def _clusters_per_group(data: Data, units: Units) -> tuple[Caveat, ...]:
     """A group's uncertainty comes from its own clusters alone."""
     if not (units.clustered and data.needs.split_by):
         return ()

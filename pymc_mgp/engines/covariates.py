@@ -61,8 +61,9 @@ class Covariates:
 
 def far_from_data(position: int, data: Data) -> ValueError:
     assert data.needs.at is not None
+    point = data.needs.at.iloc[position].to_numpy(dtype=float).round(4).tolist()
     return ValueError(
-        f"`at` includes {data.needs.at[position].round(4).tolist()}, too far from the rows of `X` "
+        f"`at` includes {point}, too far from the rows of `X` "
         "for them to inform it: the answer there would be the engine's starting guess, with almost "
         "no uncertainty. Stay nearer the data, or give the engine `extrapolate=True`."
     )

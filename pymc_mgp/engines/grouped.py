@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from pymc_mgp.core.backends import Backend
+from pymc_mgp.core.blocks import Progress, Read
 from pymc_mgp.core.data import Data, checked
 from pymc_mgp.core.engine import Engine
-from pymc_mgp.core.loop import Loop, Progress
+from pymc_mgp.core.loop import REFERENCES, Loop
 from pymc_mgp.core.populations.joint import Conditionals
+from pymc_mgp.core.record import Record
 
 
 class GroupedLoop:
@@ -24,13 +26,27 @@ class GroupedLoop:
                 f"splits on {unused}. For covariates, use CopulaRegression, CopulaClassifier, "
                 "QuantileRegression or BayesianBootstrap."
             )
-        self._X, self._cells, self._plan, self._loops = data.X, data.cells(), data.plan, []
+        self._X, self._cells, self.plan, self._loops = data.X, data.cells(), data.plan, []
         for cell in range(self._cells.max() + 1):
             group = data.take(np.flatnonzero(self._cells == cell))
             checked(group.y, f"`y` where X is {self._X[self._cells == cell].iloc[0].to_dict()}")
             self._loops.append(Loop(engine.fit(replace(group, X=None)), data.plan, backend))
+        self.may_be_parametric = self._loops[0].may_be_parametric
+        self.by_parameters = self._loops[0].by_parameters
+
+    def settle(self, read: Read, paths: int, shown: bool) -> None:
+        for loop in self._loops:
+            loop.settle(read, paths, shown)
+
+    @property
+    def record(self) -> Record:
         caveats = tuple(dict.fromkeys(x for loop in self._loops for x in loop.record.caveats))
-        self.record = replace(self._loops[0].record, caveats=caveats)
+        return replace(self._loops[0].record, caveats=caveats)
+
+    def reference(self, paths: int = REFERENCES) -> Conditionals:
+        paths = min(paths, *(loop.block_size(10**9) for loop in self._loops))
+        laws, counts = [loop.reference(paths) for loop in self._loops], np.bincount(self._cells)
+        return Conditionals(self._X, laws.__getitem__, 0, self._cells, np.tile(counts, (paths, 1)))
 
     def block_size(self, paths: int) -> int:
         return max(
@@ -45,7 +61,7 @@ class GroupedLoop:
             for loop, each in zip(self._loops, rng.spawn(groups))
         ]
         shares, done = np.tile(counts, (paths, 1)), 0.0
-        for step, laws in zip(self._plan.readings, zip(*runs, strict=True), strict=True):
+        for step, laws in zip(self.plan.readings, zip(*runs, strict=True), strict=True):
             if np.isfinite(step):
                 shares, done = shares + rng.multinomial(groups * int(step - done), limit), step
             yield Conditionals(

@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data, numbers
 from pymc_mgp.core.engine import Engine, Fitted, State, outside_graphs
+from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.populations.normal import NormalMixture
 from pymc_mgp.core.populations.reweighted import segment_edges
 from pymc_mgp.engines.margins import Bounds, Rescaled, Scale, standardised
@@ -33,6 +34,13 @@ class _GrowingEstimate(Fitted[Rescaled]):
 
     def _variance(self, i: Any) -> Any:
         return self.bandwidth**2 * (i / self.observed) ** (-2 * self.decay)
+
+    def reference(self, paths: int, rng: np.random.Generator, plan: Plan) -> Rescaled:
+        """The kernels widen by design, so that is no drift."""
+        centres, variances, weights = self.init(paths, rng)
+        left = 0 if plan.to_limit else self._variance(self.observed + plan.steps)
+        added = (self._variance(self.observed) - left) / (2 * self.decay)
+        return self.population((centres, variances + added, weights))
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> TensorVariable:
         centres, variances, weights = state

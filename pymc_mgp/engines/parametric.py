@@ -32,4 +32,4 @@ class Parametric(Engine):
                 raise no_horizon(data.roles.latent[0], "is a group effect or other latent value")
             return by_particles(density)
         route = whole_or_in_blocks(density)
-        return route.fitted if isinstance(route, Route) else route
+        return route.unchanged(density) if isinstance(route, Route) else route

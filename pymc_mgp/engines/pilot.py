@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_mgp.core.arrays import Array, map_eigenvalues, systematic_sample, weighted_quantiles
-from pymc_mgp.core.loop import Loop, seeded_blocks
+from pymc_mgp.core.blocks import seeded_blocks, silent
+from pymc_mgp.core.loop import Loop
 from pymc_mgp.core.plan import Plan
 from pymc_mgp.engines.score_steps import ScoreSteps
 from pymc_mgp.model.density import Density
@@ -27,8 +28,7 @@ def _trial(steps: ScoreSteps) -> tuple[ScoreSteps, Array]:
     paths = int(np.clip(paths, _FEWEST_PATHS, _MOST_PATHS))
     loop, rng = Loop(replace(steps, readout=identity), Plan(), "numpy"), np.random.default_rng(0)
     blocks = [
-        loop.block(x.stop - x.start, each, lambda paths: None)
-        for x, each in seeded_blocks(paths, 2000, rng)
+        loop.block(x.stop - x.start, each, silent) for x, each in seeded_blocks(paths, 2000, rng)
     ]
     v = np.vstack([next(block).values for block in blocks]) - steps.mean
     covariance = v.T @ v / paths

@@ -35,6 +35,9 @@ class _RunningEstimate(Recursion[Member]):
     def init(self, paths: int, rng: np.random.Generator) -> State:
         return (np.tile(self.start, (paths, 1)),)
 
+    def martingale(self, state: State) -> Array:
+        return state[0]
+
     def rate(self, i: TensorVariable) -> TensorVariable:
         return self.learning_rate(i)
 

@@ -69,13 +69,17 @@ class Robust(Engine):
         if not designed and information is None:
             return fitted
         root = start.peak.root
-        influence = measure_influence(density, start.peak, units.clusters)
+        if information is None or units.clustered:
+            influence = measure_influence(density, start.peak, units.clusters)
+        else:
+            influence = information.influence
         if information is None or designed:
             spread, (ratios, directions) = Spread.SANDWICH, _sandwich(influence, units)
         else:
             spread, (ratios, directions) = Spread.BLEND, _blend(influence, information, root)
         stretch = root @ (directions * np.sqrt(ratios)) @ directions.T @ np.linalg.inv(root)
-        record = replace(fitted.record, spread=spread, caveats=units.caveats(2 * len(root)))
+        record = route.measured(density, (directions * ratios) @ directions.T, influence)
+        record = replace(record, spread=spread, caveats=units.caveats(2 * len(root)))
         return fitted.stretched(stretch, record)
 
 

@@ -4,6 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.engine import Fitted
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.plan import Plan
@@ -13,9 +16,11 @@ from pymc_mgp.engines.pilot import calibrated, verified
 from pymc_mgp.engines.score_steps import AroundMean, GaussianLimit, score_steps
 from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import Component
+from pymc_mgp.model.influence import Influence
 from pymc_mgp.model.information import CannotSimulateError, Information, measure_information
 from pymc_mgp.model.other_modes import SeveralModesError
 from pymc_mgp.model.start import GAUSSIAN, Start, draw_pool, find_start
+from pymc_mgp.model.yardstick import measure_yardstick
 
 
 class Route(NamedTuple):
@@ -23,6 +28,23 @@ class Route(NamedTuple):
     start: Start
     information: Information | None
     """None if the rows cannot be simulated."""
+
+    def measured(self, density: Density, covariance: Array, influence: Influence) -> Record:
+        """The record, given the engine's covariance where the curvature is the identity."""
+        # Simulated rows say how much the scores of single rows vary, but not those of clusters.
+        own = self.information and self.information.influence is influence
+        peak, information = self.start.peak, self.information if own else None
+        yardstick = measure_yardstick(
+            density, peak, influence, self.start.mean, covariance, information
+        )
+        return replace(self.fitted.record, yardstick=yardstick)
+
+    def unchanged(self, density: Density) -> AroundMean:
+        """The model's own posterior, held against the rows if they can be compared with it."""
+        if self.information is None or density.data.copies is not None:
+            return self.fitted
+        record = self.measured(density, np.eye(density.layout.size), self.information.influence)
+        return replace(self.fitted, record=record)
 
 
 def no_horizon(variable: str, problem: str) -> UnsupportedModelError:

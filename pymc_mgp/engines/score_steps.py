@@ -38,6 +38,9 @@ class AroundMean(Fitted[Parameters]):
     def population(self, state: State) -> Parameters:
         return Parameters(self.mean + state[0] @ self.readout.T)
 
+    def martingale(self, state: State) -> Array:
+        return self.population(state).values
+
     def stretched(self, stretch: Array, record: Record) -> Self:
         return replace(self, readout=stretch @ self.readout, record=record)
 

@@ -9,7 +9,7 @@ from pymc_mgp.core.arrays import Array, effective_size
 from pymc_mgp.core.data import numbers
 from pymc_mgp.core.optimize import curvature, inverse_root
 from pymc_mgp.core.populations.distribution import Distribution
-from pymc_mgp.functionals.base import Functional, each_path, takes
+from pymc_mgp.functionals.base import Functional, each_path, each_table, takes
 from pymc_mgp.functionals.refit import refit
 
 # In standard deviations: wide enough to see past the kinks of an absolute or check loss.
@@ -23,22 +23,22 @@ def _no_minimum(detail: str) -> ValueError:
 
 
 class _Minimiser:
-    """Finds where to start, and on what scale, from the first paths that it sees."""
+    """Finds where to start, and on what scale, from the first path that it sees."""
 
     def __init__(self, loss: Callable[..., Any], start: Array) -> None:
         self._loss, self._shape, self._start = loss, start.shape, start.ravel()
         self._root: Array | None = None
         self._unit = 1.0
 
-    def _losses(self, theta: Array, values: Array, X: Array | None) -> Array:
-        losses = self._loss(theta.reshape(self._shape)[()], values, *(() if X is None else (X,)))
+    def _losses(self, theta: Array, values: Array, X: tuple[Array, ...]) -> Array:
+        losses = self._loss(theta.reshape(self._shape)[()], values, *X)
         if np.shape(losses) != (len(values),):
             raise ValueError(
                 f"`loss` must return one number per row, got shape {np.shape(losses)}."
             )
         return losses
 
-    def _locate(self, values: Array, weights: Array, X: Array | None) -> Array:
+    def _locate(self, values: Array, weights: Array, X: tuple[Array, ...]) -> Array:
         """Minimise on one path, then scale the loss so that it acts as a log likelihood would."""
         from scipy.optimize import minimize
 
@@ -74,9 +74,10 @@ class _Minimiser:
 
     def __call__(self, law: Distribution, X: Array | None) -> Array:
         values, weights = each_path(law)
+        tables = each_table(X, len(values))
         if self._root is None:
             try:
-                self._root = self._locate(values[0], weights[0], X)
+                self._root = self._locate(values[0], weights[0], tables[0])
             except np.linalg.LinAlgError as error:
                 raise _no_minimum("on the fitted population") from error
         root = self._root
@@ -84,7 +85,10 @@ class _Minimiser:
 
         def objective(points: Array, paths: Array) -> tuple[Array, Array]:
             risks = [
-                [weights[path] @ self._losses(theta, values[path], X) for theta in point + offsets]
+                [
+                    weights[path] @ self._losses(theta, values[path], tables[path])
+                    for theta in point + offsets
+                ]
                 for point, path in zip(points, paths)
             ]
             ahead, behind = np.split(np.nan_to_num(risks, nan=np.inf) / -self._unit, 2, axis=1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from inspect import Parameter, signature
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,13 +22,20 @@ class Axis(NamedTuple):
 
 
 type Statistic = Callable[[Distribution, Array | None], Array]
-"""From a law, and its atoms' covariates if it asked for them, to one result per path."""
+"""From a law, and its atoms' covariates if it asked for them, to one result per path.
+
+The covariates have shape ``(paths, atoms, columns)``, or one entry that all paths share.
+"""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Functional:
     make_statistic: Callable[[], Statistic]
     """Called once for each law that is read, since a statistic may keep what it has learned."""
+    kind: Literal["mean", "variance", "quantile", "share", "density"] | None = None
+    """Set if the statistic's sampling variance has a known form."""
+    for_outcomes: Callable[["Functional", Array, Array], "Functional"] | None = None
+    """Completes it, given the distinct values of ``y`` and their labels."""
     at: Any = None
     by: Hashable | None = None
     axes: tuple[Axis, ...] = ()
@@ -37,7 +44,6 @@ class Functional:
     """Whether it applies to each column of ``y`` in turn."""
     points: Array | None = None
     levels: Array | None = None
-    is_density: bool = False
     reads_rows: bool = False
     reads_covariates: bool = False
     contrast: Callable[[Array, Axis], tuple[Array, Axis | None]] | None = None
@@ -116,11 +122,19 @@ def each_path(law: Distribution) -> tuple[Array, Array]:
     )
 
 
-def from_callable(function: Callable[..., Any]) -> Functional:
+def each_table(X: Array | None, paths: int) -> list[tuple[Array, ...]]:
+    """For each path, the arguments that stand for its covariates."""
+    return [() if X is None else (X[path % len(X)],) for path in range(paths)]
+
+
+def from_callable(function: Callable[..., Any], labels: Array | None) -> Functional:
     def statistic(law: Distribution, X: Array | None) -> Array:
-        extra = () if X is None else (X,)
+        values, weights = each_path(law)
         # Copies, so that a function that sorts in place spoils no other path.
-        results = [function(v.copy(), w.copy(), *extra) for v, w in zip(*each_path(law))]
+        results = [
+            function(v.copy() if labels is None else labels[v.astype(int)], w.copy(), *extra)
+            for v, w, extra in zip(values, weights, each_table(X, len(values)))
+        ]
         return np.array(results, dtype=float)
 
     return Functional(

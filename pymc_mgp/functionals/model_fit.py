@@ -17,10 +17,12 @@ from pymc_mgp.core.populations.joint import Joint, Selection
 from pymc_mgp.functionals.base import each_path
 from pymc_mgp.functionals.refit import refit
 from pymc_mgp.model.density import Density
+from pymc_mgp.model.influence import measure_influence
 from pymc_mgp.model.information import row_graphs
 from pymc_mgp.model.mode import Peak
 from pymc_mgp.model.other_modes import find_peaks
 from pymc_mgp.model.units import require_rows
+from pymc_mgp.model.yardstick import Yardstick, measure_yardstick
 
 
 def _best_fits(density: Density, peak: Peak, objective: Objective, paths: int) -> Parameters:
@@ -65,9 +67,10 @@ class PopulationFit:
         shape = density.row_shapes[self._name]
         y = checked(y.reshape(-1, *y.shape[len(shape) :]).astype(float), repr(self._name))
         X = _covariates(density, rv, shape)
-        if (X is not None) != (engine.covariates == "regression") or (
-            y.ndim > 1 and not engine.multivariate
-        ):
+        suits = engine.covariates == "optional" or (X is None) != (
+            engine.covariates == "regression"
+        )
+        if not suits or (y.ndim > 1 and not engine.multivariate):
             served = (
                 "Copula, Kernel and Gaussian"
                 if X is None
@@ -85,6 +88,12 @@ class PopulationFit:
         self._discrete, self._kind = not rv.dtype.startswith("float"), kind
         rows = row_graphs(density)
         self._graph, self._values = rows.weighted_scorer, rows.values(values)
+
+    def yardstick(self, reference: Distribution | Joint) -> Yardstick:
+        density, peak = self._density, self._peak
+        return measure_yardstick(
+            density, peak, measure_influence(density, peak), self(reference).values
+        )
 
     def __call__(self, population: Distribution | Joint) -> Parameters:
         if isinstance(population, Joint):

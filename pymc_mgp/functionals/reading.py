@@ -1,16 +1,19 @@
 """Check functionals against an engine and its data, then read them off populations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.core.data import Needs, numbers
+from pymc_mgp.core.data import Data, Needs
 from pymc_mgp.core.engine import Engine
 from pymc_mgp.core.populations.distribution import Distribution
 from pymc_mgp.core.populations.joint import Joint
+from pymc_mgp.core.problems import Caveat, Problem
 from pymc_mgp.functionals.base import Axis, Functional, from_callable
 
 _FEWEST_TAIL_ROWS = 2.5
@@ -29,46 +32,84 @@ class Reader:
         self._statistics = [functional.make_statistic() for _ in self.selections]
         self.axes: list[Axis] = []
 
-    def _one(self, population: Any, number: int) -> Array:
-        selection, statistic, X = self.selections[number], self._statistics[number], None
+    def fresh(self) -> "Reader":
+        """A copy that has learned nothing from the populations that this one has read."""
+        twin = copy(self)
+        twin._statistics = [self.functional.make_statistic() for _ in self.selections]
+        return twin
+
+    def _one(self, population: Any, number: int, statistic: Callable[..., Array]) -> Array:
+        selection, X = self.selections[number], None
         law: Distribution = population
         if isinstance(population, Joint):
             tracked = self.first_point is not None
             point = (self.first_point or 0) + number
             law = population.given(point) if tracked else population.within(selection)
             if self.functional.reads_covariates and tracked:
-                values = [selection.conditions[column] for column in population.X.columns]
-                X = np.tile(values, (law.atoms()[1].shape[1], 1))
+                at = pd.DataFrame([selection.conditions])[population.X.columns]
+                X = np.tile(at.to_numpy(), (1, law.atoms()[1].shape[1], 1))
             elif self.functional.reads_covariates:
-                X = population.X.to_numpy()[population.atom_rows(selection)]
+                X = population.X.to_numpy()[np.atleast_2d(population.atom_rows(selection))]
         if self._columns is None:
             return statistic(law, X)
         return np.stack([statistic(column, X) for column in law.columns()], axis=-1)
 
-    def __call__(self, population: Any) -> Array:
-        values = np.stack([self._one(population, i) for i in range(len(self.selections))], axis=1)
+    def each_law(self, population: Any, measure: Callable[..., Array] | None = None) -> Array:
+        """The statistic of each law, or else ``measure(number, statistic, law, X)``."""
+        found = [
+            self._one(population, number, partial(measure, number, own) if measure else own)
+            for number, own in enumerate(self._statistics)
+        ]
+        values, outer = np.stack(found, axis=1), (len(x.labels) for x in self._outer)
+        return values.reshape(len(values), *outer, *values.shape[2:])
+
+    def contrasted(self, values: Array) -> Array:
         outer: list[Axis | None] = list(self._outer)
-        values = values.reshape(
-            len(values), *(len(x.labels) for x in self._outer), *values.shape[2:]
-        )
         if self.functional.contrast:
             values, outer[0] = self.functional.contrast(values, self._outer[0])
         self.axes = list(filter(None, [*outer, *self.functional.axes, self._columns]))
         return values
 
+    def __call__(self, population: Any) -> Array:
+        return self.contrasted(self.each_law(population))
 
-def _functional(name: Any, given: Any) -> Functional:
-    if not isinstance(name, str) or name in ("chain", "draw", "step"):
-        raise ValueError(f"Functionals need names other than chain, draw and step; got {name!r}.")
+
+def read_all(readers: Mapping[str, Reader], population: Any, rng: Any = None) -> dict[str, Array]:
+    found = {name: reader(population) for name, reader in readers.items()}
+    for name, values in found.items():
+        failed = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+        if failed.any():
+            raise ValueError(
+                f"{name!r} is infinite or NaN on {failed.sum()} of {len(values)} paths. Check the "
+                "functional, and that the engine's parameters stay valid."
+            )
+    return found
+
+
+def _functional(name: Any, given: Any, data: Data) -> Functional:
+    if not isinstance(name, str) or name in ("chain", "draw", "step", "measure"):
+        raise ValueError(
+            f"Functionals need names other than chain, draw, step and measure; got {name!r}."
+        )
     if getattr(given, "__module__", "").startswith("pymc_mgp.") and callable(given):
         raise TypeError(f"Call the functional for {name!r}: F.{given.__name__}(...).")
     if not (isinstance(given, Functional) or callable(given)):
         raise TypeError(f"{name!r} must be a functional such as F.mean(), or a callable.")
-    return given if isinstance(given, Functional) else from_callable(given)
+    if not isinstance(given, Functional):
+        return from_callable(given, data.labels)
+    if given.for_outcomes:
+        values = np.unique(data.y) if data.labels is None else np.arange(float(len(data.labels)))
+        return given.for_outcomes(given, values, values if data.labels is None else data.labels)
+    if data.labels is not None:
+        raise ValueError(
+            f"{name!r} needs numbers, but `y` is text, such as {data.labels[0]!r}. Convert it, or "
+            "use F.probability()."
+        )
+    return given
 
 
 def _check_pair(name: str, functional: Functional, engine: Engine, y: Array) -> None:
-    if functional.is_density and not engine.has_density:
+    if functional.kind == "density" and not engine.has_density:
         raise ValueError(
             f"{name!r} is a density, but {type(engine).__name__}'s populations have none. "
             "Copula, CopulaRegression, Kernel, Gaussian and PlugIn would serve."
@@ -83,27 +124,24 @@ def _check_pair(name: str, functional: Functional, engine: Engine, y: Array) -> 
 
 
 def prepare(
-    functionals: Mapping[str, Any],
-    engine: Engine,
-    y: Array,
-    X: pd.DataFrame | None,
-    columns: Axis | None,
+    functionals: Mapping[str, Any], engine: Engine, data: Data, columns: Axis | None
 ) -> tuple[dict[str, Reader], Needs]:
+    y, X, regresses = data.y, data.X, engine.covariates in ("regression", "optional")
     if not isinstance(functionals, Mapping) or not functionals:
         raise TypeError('`functionals` must be a dict by name, such as {"m": F.mean()}.')
     readers: dict[str, Reader] = {}
-    tracked: list[Array] = []
+    tracked: list[pd.DataFrame] = []
     for name, given in functionals.items():
-        functional = _functional(name, given)
+        functional = _functional(name, given, data)
         _check_pair(name, functional, engine, y)
         reader = readers[name] = Reader(functional, X, columns)
-        if functional.at is not None and engine.covariates == "regression" and X is not None:
+        if functional.at is not None and regresses and X is not None:
             points = pd.DataFrame([each.conditions for each in reader.selections])
             if missing := [column for column in X.columns if column not in points]:
                 raise ValueError(f"`at` of {name!r} lacks the columns {missing} of `X`.")
-            values = numbers("at", points[X.columns])
+            values = points[X.columns]
             # Functionals at the same values share one tracked law.
-            same = [np.array_equal(values, earlier) for earlier in tracked]
+            same = [values.equals(earlier) for earlier in tracked]
             reader.first_point = sum(map(len, tracked[: [*same, True].index(True)]))
             if not any(same):
                 tracked.append(values)
@@ -114,17 +152,18 @@ def prepare(
         x for reader in readers.values() if reader.first_point is None for x in reader.selections
     ]
     return readers, Needs(
-        density=any(each.is_density for each in asked),
+        density=any(each.kind == "density" for each in asked),
         points=np.concatenate(points) if points else None,
-        whole=any(x.points is None or (y.ndim > 1 and not x.is_density) for x in asked),
+        whole=any(x.points is None or (y.ndim > 1 and x.kind != "density") for x in asked),
         rows=any(each.reads_rows for each in asked),
-        at=np.vstack(tracked) if tracked else None,
+        at=pd.concat(tracked, ignore_index=True) if tracked else None,
+        across_points=any(each.contrast for each in asked),
         over_covariates=bool(by_rows),
         split_by=tuple(dict.fromkeys(column for x in by_rows for column in x.conditions)),
     )
 
 
-def caveats(readers: Mapping[str, Reader], X: pd.DataFrame | None, rows: int) -> list[str]:
+def caveats(readers: Mapping[str, Reader], X: pd.DataFrame | None, rows: int) -> list[Caveat]:
     """Quantiles and groups that too few rows inform."""
     found = []
     for name, reader in readers.items():
@@ -132,14 +171,14 @@ def caveats(readers: Mapping[str, Reader], X: pd.DataFrame | None, rows: int) ->
         fewest = min(len(x.rows(X)) for x in reader.selections) if by_rows else rows
         levels = reader.functional.levels
         if fewest < min(10, rows):
-            found.append(
-                f"One group of {name!r} has only {fewest} rows; its interval may be too narrow."
-            )
+            text = f"One group of {name!r} has only {fewest} rows; its interval may be too narrow."
+            found.append(Caveat(Problem.FEW_ROWS, text))
         elif (
             levels is not None and fewest * np.minimum(levels, 1 - levels).min() < _FEWEST_TAIL_ROWS
         ):
-            found.append(
+            text = (
                 f"Hardly any of the {fewest} rows lie beyond the farthest level of {name!r}, so "
                 "the engine's assumptions about the tail decide it."
             )
+            found.append(Caveat(Problem.THIN_TAIL, text))
     return found

@@ -6,25 +6,33 @@ labelled dimension to the result.
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import numbers
 from pymc_mgp.functionals.base import Axis, Functional
+
+MOST_OUTCOMES = 100
 
 
 def mean(*, at: Any = None, by: Hashable | None = None) -> Functional:
     """The population's mean, for each column of ``y``."""
     return Functional(
-        make_statistic=lambda: lambda law, X: law.mean(), at=at, by=by, per_column=True
+        make_statistic=lambda: lambda law, X: law.mean(), kind="mean", at=at, by=by, per_column=True
     )
 
 
 def variance(*, at: Any = None, by: Hashable | None = None) -> Functional:
     """The population's variance, for each column of ``y``."""
     return Functional(
-        make_statistic=lambda: lambda law, X: law.variance(), at=at, by=by, per_column=True
+        make_statistic=lambda: lambda law, X: law.variance(),
+        kind="variance",
+        at=at,
+        by=by,
+        per_column=True,
     )
 
 
@@ -37,6 +45,7 @@ def quantile(q: Any, *, at: Any = None, by: Hashable | None = None) -> Functiona
         make_statistic=lambda: (
             lambda law, X: law.quantile(levels.ravel()).reshape(-1, *levels.shape)
         ),
+        kind="quantile",
         at=at,
         by=by,
         axes=(Axis("quantile", levels),) * levels.ndim,
@@ -59,13 +68,33 @@ def _at_points(method: str, given: Any, at: Any, by: Hashable | None) -> Functio
         by=by,
         axes=(Axis("point", labels),) * min(points.ndim, 1),
         points=listed,
-        is_density=method == "density",
+        kind="density" if method == "density" else "share",
     )
 
 
 def cdf(points: Any, *, at: Any = None, by: Hashable | None = None) -> Functional:
     """The share of the population at or below each point. Several add the dimension ``point``."""
     return _at_points("cdf", points, at, by)
+
+
+def _for_outcomes(functional: Functional, values: Array, labels: Array) -> Functional:
+    if len(values) > MOST_OUTCOMES:
+        raise ValueError(
+            f"`probability` is for at most {MOST_OUTCOMES} outcomes, but `y` takes "
+            f"{len(values):,} values. Use `cdf`."
+        )
+    points = np.concatenate([np.nextafter(values, -np.inf), values])
+    return replace(
+        functional,
+        make_statistic=lambda: lambda law, X: np.subtract(*np.hsplit(law.cdf(points), 2)[::-1]),
+        axes=(Axis("outcome", labels),),
+        points=points,
+    )
+
+
+def probability(*, at: Any = None, by: Hashable | None = None) -> Functional:
+    """The share of each label, or distinct value, of ``y``, along the dimension ``outcome``."""
+    return replace(mean(at=at, by=by), kind="share", per_column=False, for_outcomes=_for_outcomes)
 
 
 def density(points: Any, *, at: Any = None, by: Hashable | None = None) -> Functional:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pymc_mgp.core.arrays import Array, chunks, finite_or_minus_infinity
 from pymc_mgp.core.backends import Graph
@@ -24,6 +23,7 @@ class Density:
     def __init__(self, data: ModelData, weights: Array | None = None) -> None:
         self.data, self.weights = data, weights
         self.graphs, self.layout = data.graphs, data.graphs.layout
+        self._constrainers: dict[tuple[str, ...], Chunked] = {}
 
     def evaluator(self, graph: Graph, *example: Array) -> Chunked:
         backend = "numpy" if self.data.backend == "auto" else self.data.backend
@@ -105,16 +105,21 @@ class Density:
             return values, gradients
         return self.value_and_gradient(points, np.zeros(self.rows))
 
-    def constrained(self, points: Array, names: Sequence[str] = ()) -> Array:
-        """The elements of the named variables, or of all, on their own scales."""
+    def variables(self, points: Array, names: Sequence[str] = ()) -> dict[str, Array]:
+        """The named variables, or all the inferred ones, on their own scales."""
         graphs, names = self.graphs, tuple(names or self.layout.slots)
+        if names not in self._constrainers:
+            graph = graphs.graph(
+                ("constrained", *names),
+                lambda: graphs.restate([graphs.variables[name] for name in names]),
+            )
+            self._constrainers[names] = Chunked(graph, self.data.values, [points[:1]])
+        return dict(zip(names, self._constrainers[names](points)))
 
-        def build() -> list[pt.TensorVariable]:
-            variables = graphs.restate([graphs.variables[name] for name in names])
-            return [pt.concatenate([x.ravel() for x in variables])]
-
-        graph = graphs.graph(("constrained", *names), build)
-        return Chunked(graph, self.data.values, [points[:1]])(points)[0]
+    def constrained(self, points: Array, names: Sequence[str] = ()) -> Array:
+        """The elements of those variables, side by side."""
+        parts = self.variables(points, names).values()
+        return np.hstack([x.reshape(len(x), x[0].size) for x in parts])
 
     def check_initial_point(self) -> None:
         for name, term in self.initial_terms.items():

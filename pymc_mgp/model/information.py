@@ -9,7 +9,7 @@ from pymc_mgp.core.backends import Values
 from pymc_mgp.core.chunked import Chunked
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.model.density import Density
-from pymc_mgp.model.influence import measure_influence, prior_curvature
+from pymc_mgp.model.influence import Influence, measure_influence, prior_curvature
 from pymc_mgp.model.rows import RowGraphs
 from pymc_mgp.model.start import Start
 
@@ -44,6 +44,8 @@ class Information:
     """Scores of simulated rows, in the model's own coordinates."""
     multiplicity: Array
     """How many observed rows each simulated one stands for."""
+    influence: Influence
+    """Of the observed rows."""
 
     def squared_scores(self, directions: Array) -> tuple[Array, Array]:
         """Mean and variance, under the model, of the rows' summed squared scores on each column."""
@@ -75,13 +77,13 @@ def row_graphs(density: Density) -> RowGraphs:
     return graphs.cache["rows"]
 
 
-def _choose_rows(density: Density, start: Start, size: int) -> tuple[Array, Array]:
+def _choose_rows(density: Density, influence: Influence, size: int) -> tuple[Array, Array]:
     """Rows in random order, and how many observed rows each stands for."""
     weights = np.ones(density.rows) if density.weights is None else density.weights
     chance = weights / weights.sum()
     if density.rows > size // 16:
         # A row that alone informs a parameter must not be missed.
-        leverage = measure_influence(density, start.peak).leverage[:, 0]
+        leverage = influence.leverage[:, 0]
         chance = chance + leverage / max(leverage.sum(), 1e-300)
     rows = np.random.default_rng(0).permutation(systematic_sample(chance, size))
     return rows[:, None], weights[rows] * chance.sum() / (size * chance[rows])
@@ -95,12 +97,14 @@ class _Simulation:
         self.values = self.graphs.values(density.data.values)
         self._density = density
         size = len(start.mean)
-        self.rows, self.multiplicity = _choose_rows(density, start, max(_SIMULATED_ROWS, 40 * size))
-        at = np.broadcast_to(start.mean, (len(self.rows), size))
-
         for name, shape in density.row_shapes.items():
             if 0 in shape:
                 raise CannotSimulateError(name, "has no rows")
+        self.influence = measure_influence(density, start.peak)
+        count = max(_SIMULATED_ROWS, 40 * size)
+        self.rows, self.multiplicity = _choose_rows(density, self.influence, count)
+        at = np.broadcast_to(start.mean, (len(self.rows), size))
+
         observed = self.graphs.observations.bind(self.values)(self.rows[:64])
         if max(x[0].size for x in observed) > _LONGEST_ROW:
             raise self.failure(
@@ -202,4 +206,5 @@ def measure_information(density: Density, start: Start) -> Information:
         np.reshape(slopes, (-1, size * size)),
         scores,
         multiplicity,
+        simulation.influence,
     )

@@ -1,6 +1,8 @@
 """What a black-box predictor is asked, and what it may answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import ModuleType
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.errors import PredictorError
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Query:
     memory : dict
         The predictor's own, for caches. It comes back with each later query about the same paths,
         whose rows are then the same or have grown at the end.
+        Where paths branch, it is deep-copied.
     """
 
     y: Array
@@ -100,7 +104,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def predict(self, query: Query, rng: np.random.Generator) -> Any:
-        """Predict the next ``y`` at each new point of each path, taking any randomness from ``rng``.
+        """Predict the next ``y`` at each new point of each path, with ``rng`` for any randomness.
 
         Returns
         -------
@@ -116,12 +120,31 @@ class Predictor(ABC):
         """
 
 
+@contextmanager
+def blaming(path: int | None) -> Iterator[None]:
+    """Whatever goes wrong inside is a :class:`PredictorError` on this path."""
+    try:
+        yield
+    except PredictorError as error:
+        error.path = path if error.path is None else error.path
+        raise
+    except Exception as error:
+        raise PredictorError(f"raised {type(error).__name__}: {error}", path) from error
+
+
+def each_path[Answer](query: Query, answer: Callable[[int], Answer]) -> list[Answer]:
+    answers = []
+    for path in range(query.shape[0]):
+        with blaming(path):
+            answers.append(answer(path))
+    return answers
+
+
 def optional(module: str, extra: str) -> ModuleType:
     """Import a package that only one adapter needs."""
     try:
         return import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"This predictor needs {module}. In a clone of pymc_mgp, run: "
-            f'pip install ".[{extra}]"'
+            f'This predictor needs {module}. In a clone of pymc_mgp, run: pip install ".[{extra}]"'
         ) from error

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.core.populations.distribution import Distribution
+from pymc_mgp.core.populations.distribution import Distribution, WeightedRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +42,50 @@ class Joint(ABC):
 
     @abstractmethod
     def atom_rows(self, selection: Selection) -> Array:
-        """For each atom of :meth:`within`, an observed row that has its covariates."""
+        """For each atom of :meth:`within`, an observed row that has its covariates.
+
+        The shape is ``(atoms,)``, or ``(paths, atoms)`` if the paths differ.
+        """
 
     def given(self, point: int) -> Distribution:
         """The law of ``y`` at one of the covariate values that the engine was asked to track."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class SharedRows(Joint):
+    """Weighted values of ``y``, each with the covariates of an observed row."""
+
+    rows: WeightedRows
+    index: Array
+    """Shape ``(paths, atoms)``, or ``(1, atoms)`` if all paths share it."""
+    laws: Callable[[int], Distribution] | None = None
+
+    def given(self, point: int) -> Distribution:
+        assert self.laws is not None
+        return self.laws(point)
+
+    def _chosen(self, selection: Selection) -> tuple[Array, Array]:
+        """Each path's atoms that meet the conditions, and as many others as even the paths out."""
+        inside = np.isin(self.index, selection.rows(self.X))
+        places = np.argsort(~inside, axis=1, kind="stable")[:, : inside.sum(axis=1).max()]
+        kept = np.take_along_axis(inside, places, axis=1)
+        return np.where(kept, places, places[:, :1]), kept
+
+    def within(self, selection: Selection) -> Distribution:
+        if not selection.conditions:
+            return self.rows
+        places, kept = self._chosen(selection)
+        values, weights = (
+            np.take_along_axis(x, places[..., *(None,) * (x.ndim - 2)], 1)
+            for x in self.rows.atoms()
+        )
+        return WeightedRows(values, weights * kept)
+
+    def atom_rows(self, selection: Selection) -> Array:
+        if not selection.conditions:
+            return self.index
+        return np.take_along_axis(self.index, self._chosen(selection)[0], axis=1)
 
 
 @dataclass(frozen=True)

@@ -222,6 +222,7 @@ class CopulaClassifier(_LocalEngine):
     """
 
     has_density: ClassVar[bool] = False
+    takes_labels: ClassVar[bool] = True
 
     def fit(self, data: Data) -> Fitted:
         classes, labels = np.unique(data.y, return_inverse=True)

@@ -54,6 +54,14 @@ class Base:
             np.interp(levels, self.cdf, self.grid).clip(-self.reach, self.reach)
         )
 
+    def level(self, points: Array) -> Array:
+        z = self.scale.forward(points)[0]
+        return np.where(np.abs(z) > self.reach, z > 0, np.interp(z, self.grid, self.cdf))
+
+    def height(self, points: Array) -> Array:
+        z, slope = self.scale.forward(points)
+        return slope * np.interp(z, self.grid, self.pdf)
+
     @cached_property
     def atoms(self) -> Array:
         """The mean of each equally likely part of each interval between levels."""
@@ -83,16 +91,10 @@ class Warped(Distribution):
     def quantile(self, levels: Array) -> Array:
         return self.base.quantile(interpolate_rows(levels, self._map, self.base.levels[None]))
 
-    def _fitted(self, points: Array) -> tuple[Array, Array]:
-        base = self.base
-        z, slope = base.scale.forward(points)
-        level = np.where(np.abs(z) > base.reach, z > 0, np.interp(z, base.grid, base.cdf))
-        return level, slope * np.interp(z, base.grid, base.pdf)
-
     def cdf(self, points: Array) -> Array:
-        return interpolate_columns(self._fitted(points)[0], self.base.levels, self._map)
+        return interpolate_columns(self.base.level(points), self.base.levels, self._map)
 
     def density(self, points: Array) -> Array:
         assert self.slopes is not None
-        level, height = self._fitted(points)
+        level, height = self.base.level(points), self.base.height(points)
         return height * interpolate_columns(level, self.base.levels[1:-1], self.slopes)

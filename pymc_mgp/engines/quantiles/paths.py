@@ -108,6 +108,10 @@ class QuantilePaths(Fitted[Any]):
             paths, len(self.directions), rng
         )
 
+    def martingale(self, state: State) -> Array:
+        """The coefficients at the quartiles, before any sorting."""
+        return state[0][:, :, 49::50].reshape(len(state[0]), -1)
+
     def draw(self, state: State, i: TensorVariable, rng: Any) -> tuple[Any, Any]:
         return draw_rows(state[1], rng), rng().normal(size=(state[0].shape[0], 1))[1]
 

@@ -1,0 +1,1 @@
+"""Is an engine a martingale, and does it fit the data?"""

@@ -1,0 +1,218 @@
+"""Run the checks on an engine, and give a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pymc.util import RandomState, get_random_generator
+
+from pymc_mgp.core.data import Data, checked, numbers
+from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.errors import UnsupportedModelError
+from pymc_mgp.core.numerics import numerics
+from pymc_mgp.core.plan import Plan, check_count
+from pymc_mgp.core.tables import read_rows
+from pymc_mgp.diagnostics.checks.acid import acid_tests
+from pymc_mgp.diagnostics.checks.fit import predictive_tests
+from pymc_mgp.diagnostics.checks.graph_subjects import (
+    ModelSubject,
+    RowsSubject,
+    has_settings_per_row,
+)
+from pymc_mgp.diagnostics.checks.martingale import drift_trace, martingale_tests, scaling
+from pymc_mgp.diagnostics.checks.order import order_test
+from pymc_mgp.diagnostics.checks.predictor_subject import PredictorSubject
+from pymc_mgp.diagnostics.checks.subject import Finding, Subject
+from pymc_mgp.diagnostics.report import Report
+from pymc_mgp.engines.bagged import Bagged
+from pymc_mgp.engines.bayesian_bootstrap import BayesianBootstrap
+from pymc_mgp.engines.black_box.rollout import BlackBox
+from pymc_mgp.engines.score_steps import ScoreSteps
+from pymc_mgp.functionals.model_fit import PopulationFit
+from pymc_mgp.model.density import Density
+from pymc_mgp.model.other_modes import find_peaks
+from pymc_mgp.model.reader import read_model
+
+CHECKS = ("martingale", "acid", "order", "fit")
+_MOST_ROWS, _MOST_ROWS_WITH_COVARIATES, _MOST_STEPS = 500, 200, 1500
+_PROBLEMS = {
+    "martingale": (
+        "not_martingale",
+        "It is not a martingale ({}), so its posterior is not centred on what it predicts now.",
+    ),
+    "acid": (
+        "not_acid",
+        "Its distances Δ_t fall too slowly to have a finite sum ({}), so paths may never settle.",
+    ),
+    "order": (
+        "order_sensitive",
+        "The order of the rows moves it by much of a posterior standard deviation ({}).",
+    ),
+    "fit": ("misfit", "The data do not look like the rows that it predicts ({})."),
+}
+_SKIPPED = {
+    "acid": "Δ_t was not measured, since the predictor gives draws and no distribution.",
+    "order": "Order was not tested: a model ignores it, and settings given per row fix it.",
+}
+
+
+def _times(rows: int) -> list[int]:
+    return [rows * k for k in (1, 2, 4, 8) if rows * (k - 1) <= _MOST_STEPS]
+
+
+def _steps(rows: int, horizon: int | None) -> int:
+    return int(np.clip(rows, 20, 200)) if horizon is None else horizon
+
+
+def _plan(rows: int, horizon: int | None) -> Plan:
+    return Plan(max(_steps(rows, horizon), _times(rows)[-1] - rows + 1), to_limit=False)
+
+
+def _on_rows(
+    engine: Engine, data: Data, horizon: int | None, notes: list[str], rng: np.random.Generator
+) -> Subject:
+    if isinstance(engine, BlackBox):
+        engine, data = replace(engine, X=None), engine.with_covariates(data)
+    elif engine.covariates == "rows":
+        named = [x for x in ("clusters", "weights") if isinstance(getattr(engine, x, None), str)]
+        columns = {x: data.X[getattr(engine, x)] for x in named if data.X is not None}
+        engine, data = replace(engine, **columns) if columns else engine, replace(data, X=None)  # type: ignore[type-var]
+    elif data.X is not None and engine.covariates == "groups":
+        raise ValueError(f"{type(engine).__name__} knows no covariates. Check one group at a time.")
+    most = _MOST_ROWS if data.X is None else _MOST_ROWS_WITH_COVARIATES
+    if len(data.y) > most and not has_settings_per_row(engine):
+        notes.append(f"It was fitted to {most} of the {len(data.y):,} rows, chosen at random.")
+        data = data.take(np.sort(rng.choice(len(data.y), most, replace=False)))
+        checked(data.y, f"`y`, in {most} rows chosen at random,")
+    if isinstance(engine, BlackBox):
+        return PredictorSubject(
+            engine, replace(data, plan=Plan(_steps(len(data.y), horizon), False))
+        )
+    return RowsSubject(engine, replace(data, plan=_plan(len(data.y), horizon)))
+
+
+def _on_model(
+    engine: Engine, model: pm.Model, horizon: int | None, notes: list[str], rng: np.random.Generator
+) -> Subject:
+    density = Density(read_model(model, "numpy", None))
+    if "model" not in engine.fits:
+        return _on_rows(engine, PopulationFit(density, engine).data, horizon, notes, rng)
+    data = replace(density.data, plan=_plan(density.rows, horizon))
+    try:
+        fitted = engine.fit(data)
+    except UnsupportedModelError as error:
+        error.add_note("check_engine simulates rows, as a `horizon` does.")
+        raise
+    if isinstance(fitted, ScoreSteps):
+        return ModelSubject(fitted, density)
+    notes.append("It copies rows whatever the model, so their log likelihoods stood in for them.")
+    y = density.row_values(find_peaks(density)[0].point[None])[0]
+    return _on_rows(BayesianBootstrap(), Data(y), horizon, notes, rng)
+
+
+def check_engine(
+    engine: Engine,
+    y: Any = None,
+    X: Any = None,
+    *,
+    model: pm.Model | None = None,
+    checks: Sequence[str] = CHECKS,
+    paths: int | None = None,
+    horizon: int | None = None,
+    level: float = 0.01,
+    random_seed: RandomState = None,
+) -> Report:
+    """Test whether an engine is a martingale, and whether it fits the data.
+
+    Passing proves neither, and :func:`diagnose` has the last word on any one posterior.
+
+    Parameters
+    ----------
+    engine : Engine
+        A built-in engine, or your own.
+    y, X : array-like, optional
+        As for :func:`resample`. Without ``y``, the rows are those of ``model``.
+    model : pymc.Model, optional
+        The default is the model in context.
+    checks : sequence of {"martingale", "acid", "order", "fit"}
+        The tests of Falck, Wang and Holmes (2024, arXiv:2406.00793); the distances Δ_t of Battiston
+        and Cappello (2025, arXiv:2507.21874); refits on shuffled rows; and a predictive check.
+    paths, horizon : int, optional
+        For the martingale tests. The defaults are 500 paths, or 100 for :class:`BlackBox`, of as
+        many steps as there are rows, within 20 to 200.
+    level : float
+        The chance that each check rejects a sound engine.
+    random_seed
+        As for :func:`sample`.
+
+    Returns
+    -------
+    Report
+        With the problems ``not_martingale``, ``not_acid``, ``order_sensitive`` and ``misfit``, and
+        a row for each test.
+    """
+    checks = [checks] if isinstance(checks, str) else list(checks)
+    if not checks or not set(checks) <= set(CHECKS):
+        raise ValueError(f"`checks` must be among {CHECKS}, got {checks}.")
+    if not 0 < numbers("level", level) < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, got {level!r}.")
+    if not isinstance(engine, Engine):
+        raise TypeError(f"`engine` must be an engine such as mgp.Copula(), got {engine!r}.")
+    if (y is not None and model is not None) or (y is None and X is not None):
+        raise ValueError("Give either `y`, with any `X`, or a `model`.")
+    paths = None if paths is None else check_count("paths", paths, 20)
+    horizon = None if horizon is None else check_count("horizon", horizon, 8)
+    notes = ["Bagged was checked as the engine inside it."] * isinstance(engine, Bagged)
+    engine = engine.engine if isinstance(engine, Bagged) else engine
+
+    # Each check has its own generator, so that leaving one out changes no other.
+    rng, for_traces, *others = get_random_generator(random_seed).spawn(2 + len(CHECKS))
+    with numerics():
+        if y is None:
+            subject = _on_model(engine, pm.modelcontext(model), horizon, notes, rng)
+        else:
+            subject = _on_rows(engine, read_rows(y, X, engine)[0], horizon, notes, rng)
+        paths, steps = paths or subject.paths, _steps(subject.rows, horizon)
+        traced = {"martingale", "order"} & set(checks)
+        traces = subject.traces(paths, steps, for_traces) if traced else {}
+        runs = {
+            "martingale": lambda g: (
+                martingale_tests(traces, g) + scaling(subject, traces, steps, g)
+            ),
+            "acid": lambda g: acid_tests(subject, _times(subject.rows), level, g),
+            "order": lambda g: order_test(subject, traces, g),
+            "fit": lambda g: predictive_tests(subject, g),
+        }
+        found = {name: runs[name](g) for name, g in zip(CHECKS, others) if name in checks}
+        trace = drift_trace(traces) if traces else None
+
+    if "martingale" in checks:
+        notes.append(
+            f"The martingale tests read {subject.tested}, on {paths} paths of {steps} steps."
+        )
+    notes += [_SKIPPED[name] for name, rows in found.items() if not rows]
+    table = _table(found, level)
+    summary = {"engine": type(engine).__name__, "rows": subject.rows, "tested": subject.tested}
+    return Report(_messages(table), notes, pd.Series(summary), table, trace)
+
+
+def _table(found: dict[str, list[Finding]], level: float) -> pd.DataFrame:
+    rows = [(check, *finding) for check, findings in found.items() for finding in findings]
+    table = pd.DataFrame(rows, columns=["check", *Finding._fields])
+    failed = table.pop("failed")
+    judged = failed.notna() | table.adjusted_p.notna()
+    failed = failed.eq(True) | (table.adjusted_p < level)
+    table["verdict"] = np.select([failed, judged], ["fails", "ok"], "")
+    return table.set_index(["check", "test", "quantity"])
+
+
+def _messages(table: pd.DataFrame) -> dict[str, str]:
+    messages = {}
+    for check, rows in table[table.verdict == "fails"].groupby("check", sort=False):
+        code, text = _PROBLEMS[str(check)]
+        evidence = [f"{test}: {quantity}" for _, test, quantity in rows.index]
+        messages[code] = text.format("; ".join(evidence[:3]) + "; …" * (len(evidence) > 3))
+    return messages

@@ -1,0 +1,73 @@
+"""What the checks need from a fitted engine, whatever its kind, and what they give back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
+
+
+class Finding(NamedTuple):
+    """One row of the report."""
+
+    test: str
+    quantity: str
+    value: float
+    error: float = np.nan
+    p_value: float = np.nan
+    adjusted_p: float = np.nan
+    """The p-value, given that this is one of its check's tests."""
+    failed: bool | None = None
+    """Set where the verdict is not the adjusted p-value's."""
+
+
+class Trace(NamedTuple):
+    """A quantity whose expectation a martingale keeps, on each path at each step."""
+
+    values: Array
+    unit: float
+    """About its posterior standard deviation."""
+    is_location: bool = True
+
+
+class Replicates(NamedTuple):
+    """One column of the data, and copies of it drawn from the engine."""
+
+    label: str
+    observed: Array
+    copies: Array
+    has_covariates: bool
+
+
+class Subject(ABC):
+    rows: int
+    tested: str
+    """What is meant to be a martingale, in words."""
+    paths: int = 500
+    by_parameters: bool = False
+    """Whether its parameters are the martingale, which settles the paths whatever Δ_t does."""
+
+    @abstractmethod
+    def traces(self, paths: int, steps: int, rng: np.random.Generator) -> dict[str, Trace]: ...
+
+    @abstractmethod
+    def changes(self, times: Sequence[int], rng: np.random.Generator) -> Iterator[Array]:
+        """After each number of rows, how one more changes the predictive's mass in some cells.
+
+        The shape is ``(paths, 2, cells)``: two independent averages over that next row. Nothing is
+        yielded if there is no predictive to read.
+        """
+
+    @abstractmethod
+    def replicates(self, copies: int, rng: np.random.Generator) -> list[Replicates]: ...
+
+    def on_rows(self, rows: Array) -> "Subject | None":
+        """The engine fitted to these rows, in this order, if it can be."""
+        return None
+
+    def start(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Each traced quantity before any step, and the variance of its Monte Carlo error."""
+        values = np.array([x.values[0, 0] for x in self.traces(1, 0, rng).values()])
+        return values, 0 * values

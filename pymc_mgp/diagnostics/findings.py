@@ -1,0 +1,71 @@
+"""Put a fit's problems into words: for the warning when it is drawn, and for its report."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.calibration import COLUMNS, LOWEST_RATIO, implied_coverage
+from pymc_mgp.core.errors import ReliabilityWarning
+from pymc_mgp.core.problems import Caveat, Problem
+from pymc_mgp.core.record import Priors, Record
+
+
+def horizon_caveats(reached: float) -> list[Caveat]:
+    text = (
+        f"The horizon reaches only {reached:.0%} of the variance, so 95% intervals cover about "
+        f"{implied_coverage(reached):.0%}. Lengthen it, or leave it out."
+    )
+    return [Caveat(Problem.SHORT_HORIZON, text)] * (reached < LOWEST_RATIO)
+
+
+def _flagged(
+    calibrations: Mapping[str, Array], problem: Problem, column: str
+) -> tuple[str, Array] | None:
+    """The variables that have the problem, and one column's values where they have it."""
+    values = {
+        name: x[..., COLUMNS.index(column)][x[..., -1].astype(int) & problem.value > 0]
+        for name, x in calibrations.items()
+    }
+    names = [repr(name) for name, x in values.items() if x.size]
+    listed = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+    return (listed, np.concatenate(list(values.values()))) if names else None
+
+
+def calibration_caveats(calibrations: Mapping[str, Array], priors: Priors) -> list[Caveat]:
+    caveats = []
+    if found := _flagged(calibrations, Problem.DRIFT, "drift"):
+        text = (
+            f"The paths of {found[0]} drift up to {np.abs(found[1]).max():.1f} standard deviations "
+            "from their start, so the engine is no martingale. See mgp.check_engine."
+        )
+        caveats.append(Caveat(Problem.DRIFT, text))
+    if found := _flagged(calibrations, Problem.TOO_NARROW, "variance_ratio"):
+        ratio, way_out = found[1].min(), "Robust()" if priors else "BayesianBootstrap()"
+        text = (
+            f"The intervals of {found[0]} are too narrow: the engine's variance is as little as "
+            f"{ratio:.2f} of the data's, so 95% intervals cover about "
+            f"{implied_coverage(ratio):.0%}. {way_out} follows the data's spread."
+        )
+        caveats.append(Caveat(Problem.TOO_NARROW, text))
+    if found := _flagged(calibrations, Problem.BIASED, "gap"):
+        cause = "The prior pulls" if priors is Priors.USED else "The engine puts"
+        text = (
+            f"{cause} {found[0]} up to {np.abs(found[1]).max():.1f} standard errors from the "
+            "data's value, which no width repairs."
+        )
+        caveats.append(Caveat(Problem.BIASED, text))
+    return caveats
+
+
+def warn(
+    record: Record, reached: float, calibrations: Mapping[str, Array], stacklevel: int
+) -> None:
+    caveats: Iterable[Caveat] = [
+        *record.caveats,
+        *horizon_caveats(reached),
+        *calibration_caveats(calibrations, record.priors),
+    ]
+    if text := " ".join(caveat.text for caveat in caveats):
+        warnings.warn(text, ReliabilityWarning, stacklevel=stacklevel + 1)

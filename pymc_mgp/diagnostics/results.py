@@ -1,0 +1,81 @@
+"""Read what a result records about itself, whichever entry point or version made it."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.calibration import COLUMNS, pooled
+from pymc_mgp.core.output import SAMPLE_DIMS
+from pymc_mgp.core.record import CALIBRATION_PREFIX, FORMAT_VERSION
+
+
+def is_ours(idata: xr.DataTree) -> bool:
+    return "sample_stats" in idata.children and "format_version" in idata["sample_stats"]
+
+
+def statistics(idata: xr.DataTree) -> xr.Dataset:
+    if not isinstance(idata, xr.DataTree) or not is_ours(idata):
+        raise ValueError("This is not a result with `sample_stats` from pymc_mgp.")
+    stats = idata["sample_stats"].to_dataset()
+    if (version := first(stats, "format_version")) > FORMAT_VERSION:
+        raise ValueError(f"This result has format {version:.0f}. Upgrade pymc_mgp to read it.")
+    return stats
+
+
+def first(stats: xr.Dataset, name: str) -> float:
+    """A statistic that is the same for every draw; NaN if the result's format lacks it."""
+    return float(stats[name].to_numpy().flat[0]) if name in stats else np.nan
+
+
+def reached(stats: xr.Dataset) -> float:
+    """The share of the limit's variance that the horizon reaches."""
+    return first(stats, "simulated_share") if np.isfinite(first(stats, "horizon")) else 1.0
+
+
+def calibrations(idata: xr.DataTree) -> dict[str, Array]:
+    if "calibration" in idata.children:
+        return {str(name): x.to_numpy() for name, x in idata["calibration"].data_vars.items()}
+    found = {}
+    for name, values in statistics(idata).data_vars.items():
+        if str(name).startswith(CALIBRATION_PREFIX):
+            own = [dim for dim in values.dims if dim not in SAMPLE_DIMS]
+            once = values.isel({"draw": slice(1)}, missing_dims="ignore").transpose(..., *own)
+            chains = once.to_numpy().reshape(-1, *(values.sizes[dim] for dim in own))
+            found[str(name).removeprefix(CALIBRATION_PREFIX)] = pooled(chains)
+    return found
+
+
+def flat_draws(variable: xr.DataArray) -> tuple[Array, list[str]]:
+    """Draws of shape ``(draws, elements)``, and each element's label as ArviZ writes it."""
+    own = [dim for dim in variable.dims if dim not in SAMPLE_DIMS]
+    labels = [
+        f"{variable.name}[{', '.join(map(str, each))}]" if each else str(variable.name)
+        for each in product(*(variable[dim].to_numpy() for dim in own))
+    ]
+    count = np.prod([variable.sizes.get(dim, 1) for dim in SAMPLE_DIMS])
+    values = variable.transpose(..., *own).to_numpy().astype(float, copy=False)
+    return values.reshape(count, len(labels)), labels
+
+
+def chosen(available: Sequence[str], var_names: Sequence[str] | str | None) -> list[str]:
+    names = [var_names] if isinstance(var_names, str) else list(var_names or available)
+    if unknown := [name for name in names if name not in available]:
+        raise ValueError(f"`var_names` must be among {list(available)}, got {unknown}.")
+    return names
+
+
+def calibration_table(idata: xr.DataTree, names: Sequence[str]) -> pd.DataFrame:
+    """One row for each element of the variables, with NaN where nothing was measured."""
+    stored, tables = calibrations(idata), []
+    for name in names:
+        variable = idata["posterior"].to_dataset()[name]
+        labels = flat_draws(variable.isel({"draw": slice(1)}, missing_dims="ignore"))[1]
+        values = stored.get(name, np.empty((0, len(COLUMNS)))).reshape(-1, len(COLUMNS))
+        if len(values) != len(labels):
+            values = np.full((len(labels), len(COLUMNS)), np.nan)
+        tables.append(pd.DataFrame(values.astype(float), labels, COLUMNS))
+    return pd.concat(tables).rename_axis("parameter")

@@ -1,0 +1,1 @@
+"""Engines that call a user's predictor, and so run outside PyTensor."""
