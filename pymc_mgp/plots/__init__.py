@@ -1,0 +1,1 @@
+"""Plots of results and diagnostics, built on arviz-plots."""

@@ -1,0 +1,100 @@
+"""Pick and label what a plot is asked to show."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_mgp.core.data import numbers
+from pymc_mgp.core.output import SAMPLE_DIMS
+from pymc_mgp.diagnostics.results import chosen
+
+type Names = Sequence[str] | str | None
+
+
+def group(idata: Any, name: str) -> xr.Dataset:
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(f"Expected a result, an xarray.DataTree; got {type(idata).__name__}.")
+    if name not in idata.children:
+        advice = " Pass keep_paths=True to mgp.sample or mgp.resample." * (name == "paths")
+        raise ValueError(f"This result has no `{name}` group.{advice}")
+    return idata[name].to_dataset()
+
+
+def by_name(given: Any) -> dict[str, Any]:
+    """A dict's entries, or else the one thing under the name ``""``."""
+    # A DataTree is a Mapping too.
+    if not isinstance(given, dict):
+        return {"": given}
+    named = {str(name): each for name, each in given.items()}
+    if not named or len(named) < len(given):
+        raise ValueError(f"The dict needs entries with distinct names, got {list(given)}.")
+    return named
+
+
+def select(data: xr.Dataset, var_names: Names, coords: Mapping[str, Any] | None) -> xr.Dataset:
+    """A lone label keeps its dimension, so that the panel's title can name it."""
+    data = data[chosen(list(map(str, data)), var_names)]
+    for dim, labels in (coords or {}).items():
+        if dim not in data.dims:
+            raise ValueError(f"The keys of `coords` must be among {list(data.dims)}, got {dim!r}.")
+        try:
+            data = data.sel({dim: [labels] if np.isscalar(labels) else labels})
+        except KeyError as error:
+            raise ValueError(f"`coords` has labels that {dim!r} lacks: {labels!r}.") from error
+    for name, values in data.items():
+        if not values.size:
+            raise ValueError(f"There is nothing of {name!r} to draw.")
+    return data
+
+
+def draws_of(data: xr.Dataset, var_names: Names, coords: Mapping[str, Any] | None) -> xr.Dataset:
+    data = select(data, var_names, coords).astype(float)
+    for name, values in data.items():
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name!r} has infinite or NaN draws. Leave it out with `var_names`.")
+    return data
+
+
+def shared_variables(groups: Sequence[xr.Dataset]) -> list[str]:
+    if shared := [str(name) for name in groups[0] if all(name in x for x in groups)]:
+        return shared
+    raise ValueError("The results have no variable in common.")
+
+
+def own_dims(data: xr.Dataset | xr.DataArray, *besides: Hashable) -> list[Hashable]:
+    return [dim for dim in data.dims if dim not in (*SAMPLE_DIMS, *besides)]
+
+
+def unused(name: str, *groups: xr.Dataset) -> str:
+    """A name for a dimension of the plot's own, which no variable or dimension has."""
+    while any(name in x.variables or name in x.dims for x in groups):
+        name += "_"
+    return name
+
+
+def joined(parts: Mapping[str, xr.Dataset], dim: str) -> xr.Dataset:
+    """Side by side along a new dimension, with NaN where one lacks another's labels."""
+    return xr.concat(list(parts.values()), dim, join="outer").assign_coords({dim: list(parts)})
+
+
+def probability(name: str, given: Any) -> float:
+    value = numbers(name, given)
+    if value.ndim or not 0 < value < 1:
+        raise ValueError(f"`{name}` must be a number between 0 and 1, got {given!r}.")
+    return float(value)
+
+
+def interval(draws: xr.Dataset, prob: float) -> tuple[xr.Dataset, xr.Dataset]:
+    """The ends of the equal-tailed intervals."""
+    # Dataset.quantile would clash with a functional's own dimension, `quantile`.
+    low, high = (
+        draws.reduce(np.quantile, SAMPLE_DIMS, q=level)
+        for level in ((1 - prob) / 2, (1 + prob) / 2)
+    )
+    return low, high
+
+
+def percent(prob: float) -> str:
+    return f"{100 * prob:g}%"

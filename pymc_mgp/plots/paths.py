@@ -1,0 +1,109 @@
+"""The paths of predictive resampling, against the step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from pymc_mgp.core.output import SAMPLE_DIMS
+from pymc_mgp.core.plan import check_count
+from pymc_mgp.plots import inputs, marks
+from pymc_mgp.plots.canvas import COLOURS, GREY, Canvas, Visuals
+
+
+def plot_paths(
+    idata: xr.DataTree | dict[str, xr.DataTree],
+    *,
+    var_names: inputs.Names = None,
+    coords: Mapping[str, Any] | None = None,
+    num_samples: int = 30,
+    ci_prob: float = 0.95,
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: Any = None,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot some paths against the number of future rows, with the mean and a band of them all.
+
+    A martingale's mean stays level, and its band stops widening as it nears the posterior's.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree, or dict of them by name
+        Made with ``keep_paths=True``. A dict adds the dimension ``method``.
+    var_names : str or sequence of str, optional
+        The default is every variable. Each element has its own panel.
+    coords : dict, optional
+        The labels to keep, by dimension.
+    num_samples : int
+        The number of paths to draw.
+    ci_prob : float
+        The share of the paths that the equal-tailed band holds at each step.
+    plot_collection : arviz_plots.PlotCollection, optional
+        Panels to draw on, in place of new ones.
+    backend : {"matplotlib", "plotly", "bokeh", "none"}, optional
+        The default is ArviZ's ``rcParams["plot.backend"]``.
+    labeller : arviz_base.labels.BaseLabeller, optional
+        Words the names of variables and their labels.
+    visuals : dict, optional
+        For each of ``paths``, ``band``, ``mean``, ``title``, ``xlabel``, ``ylabel`` and
+        ``legend``, a dict of properties, or False to leave it out. Titles and axis labels take a
+        ``text``.
+    **pc_kwargs
+        Passed to ``PlotCollection.wrap``, such as ``col_wrap`` and ``figure_kwargs``. With
+        ``aes={"color": [dim]}``, the labels of that dimension share a panel.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    See Also
+    --------
+    plot_drift : The mean's movement, against its Monte Carlo error.
+    """
+    num_samples = check_count("num_samples", num_samples)
+    ci_prob = inputs.probability("ci_prob", ci_prob)
+    groups = {name: inputs.group(x, "paths") for name, x in inputs.by_name(idata).items()}
+    shared = inputs.shared_variables(list(groups.values()))
+    method, path = (inputs.unused(name, *groups.values()) for name in ("method", "path"))
+
+    def summaries(paths: xr.Dataset) -> list[xr.Dataset]:
+        draws = inputs.draws_of(paths[shared], var_names, coords)
+        shape = [draws.sizes[dim] for dim in SAMPLE_DIMS]
+        # Paths are independent, so evenly spaced ones are a fair sample, and need no seed.
+        picked = np.unique(np.linspace(0, np.prod(shape) - 1, num_samples).astype(int))
+        places = zip(SAMPLE_DIMS, np.unravel_index(picked, shape))
+        some = draws.isel({dim: xr.Variable(path, x) for dim, x in places})
+        some = some.drop_vars(SAMPLE_DIMS).assign_coords({path: range(len(picked))})
+        return [some, draws.mean(SAMPLE_DIMS), *inputs.interval(draws, ci_prob)]
+
+    some, mean, low, high = (
+        inputs.joined(dict(zip(groups, parts)), method) if isinstance(idata, dict) else parts[0]
+        for parts in zip(*map(summaries, groups.values()))
+    )
+    canvas = Canvas(
+        mean,
+        inputs.own_dims(mean, "step"),
+        names=["paths", "band", "mean"],
+        plot_collection=plot_collection,
+        backend=backend,
+        labeller=labeller,
+        visuals=visuals,
+        pc_kwargs=pc_kwargs,
+    )
+    shade, key = {"color": COLOURS[0], "alpha": 0.2}, f"{inputs.percent(ci_prob)} of paths"
+    canvas.draw("band", marks.band, low, shade, key=key, high=high, along="step")
+    thin = {"color": GREY, "alpha": 0.5, "width": 0.6}
+    canvas.draw("paths", marks.curves, some, thin, key="one path", along="step")
+    bold = {"color": COLOURS[0], "width": 2}
+    canvas.draw("mean", marks.curve, mean, bold, aes=marks.LINES, key="mean", along="step")
+
+    def element(name: str, sel: dict, isel: dict) -> str:
+        own = [{dim: x for dim, x in each.items() if dim != method} for each in (sel, isel)]
+        return canvas.labeller.make_label_flat(name, *own)
+
+    canvas.label(title=lambda _, sel, __: sel.get(method, ""), xlabel="future rows", ylabel=element)
+    return canvas.finish()
