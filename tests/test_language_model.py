@@ -1,6 +1,7 @@
 """The language-model adapter, on SmolLM2 and on tiny random networks."""
 
 import json
+from copy import deepcopy
 from dataclasses import replace
 
 import cloudpickle
@@ -13,6 +14,7 @@ import pymc_mgp as mgp
 from pymc_mgp import functionals as F
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.predictors import LanguageModel, Query
+from tests.checks import ERRORS, flat, resample
 
 pytestmark = pytest.mark.torch
 
@@ -264,6 +266,71 @@ def test_resampling_a_coin(smol, tokenizer, rng):
     np.testing.assert_allclose(heads, heads.round(), atol=1e-6)
     assert heads.std() > 0
     assert 4 < heads.mean() < 8
+
+
+def test_a_branch_has_its_own_cache_and_the_same_network(tiny, tokenizer, rng):
+    model, trunk, fed = tiny(), sequence([[0, 1, 1, 0] * 5, [1, 1, 1, 0] * 5]), []
+    predictor = LanguageModel(model, tokenizer).prepare(sequence([0, 1]))
+    predictor.predict(trunk, rng)
+    memories = [deepcopy(trunk.memory), deepcopy(trunk.memory), trunk.memory]
+    readers = [x["reader"] for x in memories]
+    assert all(x.model is model for x in readers)
+    assert len({x.cache.layers[0].keys.data_ptr() for x in readers}) == 3
+
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: fed.append(x[0].shape[1]))
+    for memory, row in zip(memories, [[0, 1], [1, 0], [1, 1]]):
+        query = sequence(np.c_[trunk.y, row])
+        fed.clear()
+        found = predictor.predict(replace(query, memory=memory), rng).probabilities
+        assert max(fed) <= 3, "only the new row is read"
+        np.testing.assert_allclose(found, predictor.predict(query, rng).probabilities, rtol=2e-3)
+
+
+def test_the_distances_copy_no_network(tiny, tokenizer, rng):
+    model = tiny()
+    model.__deepcopy__ = lambda _: pytest.fail("The network was copied.")
+    engine = mgp.BlackBox(LanguageModel(model, tokenizer))
+    report = mgp.check_engine(engine, [0, 1, 1, 0, 1], checks="acid", random_seed=rng)
+    assert len(report.table.loc["acid"])
+
+
+@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
+@pytest.mark.parametrize("engine", [mgp.BlackBox, mgp.BlackBoxCopula])
+def test_text_labels_in_the_limit(tiny, tokenizer, rng, engine):
+    # The short context keeps the rollout short.
+    model, y = tiny(max_position_embeddings=300), LABELS[[0, 1, 2, 0]]
+    asked, draws = {"p": F.probability(at=TABLE[4:])}, 4 if engine is mgp.BlackBox else 800
+    engine = engine(LanguageModel(model, tokenizer))
+    idata = resample(rng, y, engine, asked, TABLE[:4], draws=draws, chains=1)
+    assert idata.posterior.outcome.values.tolist() == LABELS.tolist()
+    np.testing.assert_allclose(idata.posterior.p.sum("outcome"), 1)
+    assert flat(idata, "p").std(axis=0).any()
+
+
+@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
+@pytest.mark.parametrize("engine", [mgp.BlackBox, mgp.BlackBoxCopula])
+@pytest.mark.parametrize("covariates", [False, True])
+def test_numbers_in_the_limit(tiny, tokenizer, rng, engine, covariates):
+    model, X = tiny(max_position_embeddings=200), np.arange(4) if covariates else None
+
+    def end_lines(module, inputs, logits):
+        # A random network would write numbers of 15 digits.
+        logits[..., tokenizer("\n").input_ids[0]] += 8
+
+    model.lm_head.register_forward_hook(end_lines)
+    asked = {"m": F.mean(at=[5] if covariates else None)}
+    engine = engine(LanguageModel(model, tokenizer))
+    draws = flat(resample(rng, [3, 1, 4, 9], engine, asked, X, draws=4, chains=1), "m")
+    assert np.isfinite(draws).all()
+    assert draws.std() > 0
+
+
+def test_the_copula_is_centred_on_the_models_answer(smol, tokenizer, rng):
+    y = [1, 1, 0, 1, 1, 1, 0, 1, 1, 1] * 3
+    _, start = plain_chances(smol, tokenizer, "".join(f"{x}\n" for x in y), ["0\n", "1\n"])
+    engine = mgp.BlackBoxCopula(LanguageModel(smol, tokenizer))
+    draws = flat(resample(rng, y, engine, {"m": F.mean()}), "m")
+    assert abs(draws.mean() - start) < ERRORS * stats.sem(draws)
 
 
 def test_refusals(tiny, tokenizer):

@@ -1,17 +1,20 @@
 """The TabPFN adapter, through TabPFN's own classes with a small checkpoint of random weights."""
 
 import socket
+from copy import deepcopy
 from dataclasses import asdict, replace
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import pymc_mgp as mgp
 from pymc_mgp import functionals as F
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.predictors import Discrete, Query, TabPFN
+from tests.checks import ERRORS, flat, resample
 
 pytestmark = pytest.mark.torch
 
@@ -132,7 +135,7 @@ def test_a_few_whole_numbers_are_classes(options, query, rng, values):
 
 def test_tabpfn_is_given_the_columns_and_categories(options, query, rng):
     TabPFN(**options).prepare(observed(query)).predict(query, rng)
-    fitted = query.memory["estimator"]
+    fitted = query.memory["loaded"].estimator
     assert list(fitted.feature_names_in_) == ["size", "count", "town"]
     assert fitted.categorical_features_indices_ == [2]
 
@@ -176,6 +179,37 @@ def test_resampling(options, query, rng, classes):
     assert first.shape == (1, 8)
     assert np.isfinite(first).all()
     assert first.std() > 0
+
+
+def test_a_branch_shares_the_weights_and_not_the_rows(torch, options, query, rng):
+    predictor, copied = TabPFN(**options).prepare(observed(query)), {}
+    first = predictor.predict(query, rng)[0].chances
+    branch = replace(query, y=query.y[:, ::-1], memory=deepcopy(query.memory, copied))
+    assert not any(isinstance(x, torch.Tensor | torch.nn.Module) for x in copied.values())
+    other = predictor.predict(branch, rng)[0].chances
+    assert not np.allclose(first, other)
+    np.testing.assert_array_equal(other, answer(predictor, branch, rng)[0].chances)
+    np.testing.assert_array_equal(first, predictor.predict(query, rng)[0].chances)
+
+
+@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
+@pytest.mark.parametrize("text", [False, True])
+def test_both_engines_reach_the_limit(options, query, rng, text):
+    # Its limit on rows keeps the rollout short.
+    options |= {"n_estimators": 1, "inference_config": {"MAX_NUMBER_OF_SAMPLES": 24}}
+    y, X = np.resize(LABELS, 8) if text else query.y[0, :8], query.table[:8]
+    predictor, at = TabPFN(**options), query.table[8:9]
+    asked = {"f": F.probability(at=at) if text else F.cdf([np.median(y)], at=at)}
+    rolled = flat(resample(rng, y, mgp.BlackBox(predictor), asked, X, draws=4, chains=1), "f")
+    assert ((rolled > 0) & (rolled < 1)).all()
+    assert rolled.std(axis=0).all()
+
+    # The copula's draws average to the predictor's first answer.
+    index, labels = np.arange(8)[None], LABELS if text else None
+    first = answer(predictor, Query(y[None], query.table, index, np.array([[8]]), labels), rng)
+    start = first.probabilities.ravel() if text else first[0].cdf(np.median(y, keepdims=True))
+    draws = flat(resample(rng, y, mgp.BlackBoxCopula(predictor), asked, X, draws=200), "f")
+    assert (abs(draws.mean(axis=0) - start) < ERRORS * stats.sem(draws)).all()
 
 
 def test_refusals(tabpfn, options, query):

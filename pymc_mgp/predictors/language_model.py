@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
-from inspect import signature
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from pymc_mgp.core.arrays import Array, chunks, log_sum_exp
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.predictors import prompts
+from pymc_mgp.predictors.cached_reader import Reader, context_length, has_plain_cache
 from pymc_mgp.predictors.prompts import Tokens
 from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, optional
 
@@ -122,7 +122,7 @@ class LanguageModel(Predictor):
             model = transformers.AutoModelForCausalLM.from_pretrained(model, **options)
         if model.training:
             raise ValueError("The model is in training mode, with dropout. Call `model.eval()`.")
-        if not _has_plain_cache(model):
+        if not has_plain_cache(model):
             raise TypeError(
                 f"{type(model).__name__} is not a causal language model with a key-value cache."
             )
@@ -166,7 +166,7 @@ class LanguageModel(Predictor):
 
     def _count_rows(self, query: Query) -> int | None:
         """The most rows that leave room for one more, if each is as long as the longest."""
-        length, rows = _context_length(self._network), query.y.shape[1]
+        length, rows = context_length(self._network), query.y.shape[1]
         used = len(self._written(query, {})[0])
         if length is None:
             return None
@@ -207,13 +207,11 @@ class LanguageModel(Predictor):
         memory["written"] = rows, written
         return written
 
-    def _batches(
-        self, query: Query, ends: list[Tokens]
-    ) -> Iterator[tuple["_Reader", list[Tokens]]]:
+    def _batches(self, query: Query, ends: list[Tokens]) -> Iterator[tuple[Reader, list[Tokens]]]:
         """The rows followed by each of ``ends``, which cycle through the paths, with readers."""
         written, paths = self._written(query, query.memory), len(query.y)
         if "reader" not in query.memory:
-            query.memory["reader"] = _Reader(self._network, paths)
+            query.memory["reader"] = Reader(self._network, paths)
         reader, size = query.memory["reader"], paths * max(1, self.batch_size // paths)
         if min(size, len(ends)) > paths:
             reader.read(written)
@@ -222,7 +220,7 @@ class LanguageModel(Predictor):
             batch = [tokens + end for tokens, end in zip(written * count, ends[chunk])]
             yield reader if count == 1 else reader.repeated(count), batch
 
-    def _score(self, reader: "_Reader", batch: list[Tokens]) -> Array:
+    def _score(self, reader: Reader, batch: list[Tokens]) -> Array:
         """The log probability, after each prompt, of each label and then the end of the line."""
         scores = []
         for label in self._label_tokens:
@@ -276,126 +274,8 @@ class LanguageModel(Predictor):
         return ((x, log_p) for x, log_p in zip(groups, chain.from_iterable(passes)) if x)
 
 
-class _Reader:
-    """Runs the model on a batch of prompts, from the first token that differs from last time.
-
-    Padding goes before the cached tokens and after the new ones. Never between, where it would
-    count towards a sliding window or a distance penalty.
-    """
-
-    def __init__(self, model: Any, paths: int) -> None:
-        self.model, self.paths = model, paths
-        self.cache = optional("transformers", "transformers").DynamicCache()
-        # Recent releases of transformers have renamed the argument.
-        renamed = "cache" in signature(model.forward).parameters
-        self.keyword = "cache" if renamed else "past_key_values"
-        self.seen: list[Array] = []
-        self.starts = np.zeros(0, dtype=int)
-
-    def _blame(self, prompt: int, problem: str) -> PredictorError:
-        return PredictorError(problem, path=prompt % self.paths)
-
-    def repeated(self, count: int) -> "_Reader":
-        """A separate reader, which has read ``count`` copies of the batch."""
-        other = copy(self)
-        other.cache = copy(self.cache)
-        other.cache.layers = [copy(layer) for layer in self.cache.layers]
-        other._repeat(count)
-        return other
-
-    def read(self, batch: list[Tokens], last: int = 1) -> Array:
-        """Log probabilities after each of the last tokens, as ``(prompts, last, vocabulary)``."""
-        wanted = [np.array(tokens) for tokens in batch]
-        lengths = np.array([len(tokens) for tokens in batch])
-        limit = _context_length(self.model)
-        if limit is not None and lengths.max() > limit:
-            problem = f"needs {lengths.max()} tokens, but the model's context holds {limit}."
-            raise self._blame(int(lengths.argmax()), problem)
-        if not self.seen:
-            self._start(wanted, lengths.min() - last)
-        kept = np.minimum([_shared(*pair) for pair in zip(self.seen, wanted)], lengths - last)
-        log_p = self._forward(wanted, kept, last)
-        if (broken := np.isnan(log_p).any(axis=(1, 2))).any():
-            raise self._blame(int(broken.argmax()), "gave logits that are not finite.")
-        return log_p
-
-    def _start(self, wanted: list[Array], most: int) -> None:
-        """Read what all the prompts begin with, once."""
-        shared = min(most, *(_shared(wanted[0], tokens) for tokens in wanted))
-        self.seen, self.starts = [wanted[0][:0]], np.zeros(1, dtype=int)
-        if shared:
-            self._forward([wanted[0][:shared]], np.zeros(1, dtype=int), 1)
-        self._repeat(len(wanted))
-
-    def _repeat(self, count: int) -> None:
-        self.seen, self.starts = self.seen * count, np.tile(self.starts, count)
-        for layer in self.cache.layers:
-            pair = layer.keys, layer.values
-            layer.keys, layer.values = (x.repeat(count, 1, 1, 1) for x in pair)
-
-    def _forward(self, wanted: list[Array], kept: Array, last: int) -> Array:
-        torch = optional("torch", "transformers")
-        self._keep(kept)
-        lengths = np.array([len(tokens) for tokens in wanted])
-        added = lengths - kept
-        # Padding repeats the last token at its position, which is sure to be in range.
-        positions = np.minimum(kept[:, None] + np.arange(added.max()), lengths[:, None] - 1)
-        slots = np.arange(kept.max() + added.max()) - self.starts[:, None]
-        # Logits are large, so they are made only for the columns that some prompt needs.
-        columns, which = np.unique(added[:, None] + np.arange(-last, 0), return_inverse=True)
-        inputs = {
-            "input_ids": np.stack([tokens[own] for tokens, own in zip(wanted, positions)]),
-            "position_ids": positions,
-            "attention_mask": ((slots >= 0) & (slots < lengths[:, None])).astype(int),
-            "logits_to_keep": columns,
-        }
-        tensors = {k: torch.as_tensor(v, device=self.model.device) for k, v in inputs.items()}
-        with torch.no_grad():
-            logits = self.model(**tensors, **{self.keyword: self.cache}, use_cache=True).logits
-        self.seen = wanted
-        logits = logits[np.arange(len(wanted))[:, None], which.reshape(-1, last)]
-        return logits.float().log_softmax(-1).cpu().numpy()
-
-    def _keep(self, kept: Array) -> None:
-        """Cut each prompt's cache to its first ``kept`` tokens, and line up their ends."""
-        ends, width = self.starts + kept, kept.max()
-        if np.ptp(ends):
-            rows, slots = np.arange(len(kept))[:, None], ends[:, None] + np.arange(-width, 0)
-            index: Any = rows, slots.clip(0)
-        else:
-            index = slice(None), slice(ends[0] - width, ends[0])
-        for layer in self.cache.layers:
-            pair = layer.keys, layer.values
-            layer.keys, layer.values = (x.transpose(1, 2)[index].transpose(1, 2) for x in pair)
-        self.starts = width - kept
-
-
-def _shared(first: Array, second: Array) -> int:
-    """The length of the common prefix."""
-    size = min(len(first), len(second))
-    return int(np.append(first[:size] != second[:size], True).argmax())
-
-
-def _has_plain_cache(model: Any) -> bool:
-    """Whether all that the model knows of earlier tokens is in their keys and values."""
-    cache = optional("transformers", "transformers").DynamicCache(config=model.config)
-    kinds = {type(layer).__name__ for layer in cache.layers}
-    attends = kinds <= {"DynamicLayer", "DynamicSlidingWindowLayer"}
-    causal = getattr(model.config, "is_decoder", True)
-    if not (attends and causal and "logits_to_keep" in signature(model.forward).parameters):
-        return False
-    # A model may accept a cache and ignore it, and would then see only the newest tokens.
-    reader = _Reader(model, 1)
-    reader.read([[0]])
-    return reader.cache.get_seq_length() == 1
-
-
 def _is_name(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
-
-
-def _context_length(model: Any) -> int | None:
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None)
 
 
 def _few_values(y: Array) -> Array | None:

@@ -1,6 +1,7 @@
 """TabPFN, a transformer pretrained on synthetic tables, as a predictor."""
 
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,9 @@ class TabPFN(Predictor):
         return ready
 
     def predict(self, query: Query, rng: np.random.Generator) -> "Discrete | list[Bars]":
-        if "estimator" not in query.memory:
-            query.memory["estimator"] = _loaded(self.estimator)
-        estimator, answers = query.memory["estimator"], []
+        if "loaded" not in query.memory:
+            query.memory["loaded"] = _Shared(_loaded(self.estimator))
+        estimator, answers = query.memory["loaded"].estimator, []
         for path in range(len(query.y)):
             if not isinstance(self.estimator.random_state, int | np.integer):
                 estimator.random_state = int(rng.integers(2**31))
@@ -170,6 +171,16 @@ class Bars:
 
     def _by_bar(self, bar: Array, first: Array, inner: Array, last: Array) -> Array:
         return np.select([bar == 0, bar == len(self._widths) - 1], [first, last], inner)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """An estimator that branching paths share. Each answer refits it, so it holds only weights."""
+
+    estimator: Any
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Shared":
+        return self
 
 
 def _clone(estimator: Any) -> Any:
