@@ -96,6 +96,7 @@ def resample(
         loop.settle(read, chains * draws, progressbar)
         readings = chains * draws * len(loop.plan.readings)
         check_result_size({name: 8 * readings * x[0].size for name, x in starts.items()})
+        against = AgainstRows(readers, starts, data, loop)
 
         generators = get_random_generator(random_seed).spawn(chains)
         with progress_bar(chains * draws, progressbar) as progress:
@@ -103,7 +104,7 @@ def resample(
 
         record = replace(loop.record, caveats=(*loop.record.caveats, *thin, *stopped))
         final = {k: x[:, :, -1].reshape(-1, *x.shape[3:]) for k, x in results.items()}
-        calibrations = AgainstRows(data, loop, record).calibrate(readers, final, starts)
+        calibrations = against.calibrate(final)
     findings.warn(record, record.reached(horizon), calibrations, stacklevel=2)
 
     dims, coords = _labels(readers)
@@ -111,7 +112,7 @@ def resample(
     groups = sampled_groups(results, statistics, loop.plan, dims, coords, began)
     groups["posterior"].attrs["pointwise"] = int(record.pointwise)
     for name, reader in readers.items():
-        groups["posterior"][name].attrs["kind"] = reader.functional.kind or "other"
+        groups["posterior"][name].attrs.update(reader.description())
     with_columns = {name: [*x.dims[2:], "measure"] for name, x in groups["posterior"].items()}
     groups["calibration"] = dataset(
         calibrations, with_columns, coords | {"measure": list(COLUMNS)}, sample_dims=()

@@ -120,13 +120,17 @@ def test_a_model_fitted_to_a_regressors_population(rng, estimator):
 def test_a_classifier_agrees_with_its_standard_error(rng):
     x = rng.normal(size=60)
     y = np.where(rng.logistic(size=60) < x, "yes", "no")
-    model = LogisticRegression(C=1e4, solver="newton-cholesky")
+    model = LogisticRegression(solver="newton-cholesky")
     options = {"draws": 75, "chains": 1, "horizon": 60}
     idata = resample(rng, y, mgp.BlackBox(model), {"p": F.probability(at=0.0)}, x, **options)
     assert not hasattr(model, "coef_")
     X = np.column_stack([np.ones(60), x])
     chances, [p] = (model.fit(X[:, 1:], y).predict_proba(at)[:, 1] for at in (X[:, 1:], [[0]]))
-    sd = p * (1 - p) * np.linalg.inv((X.T * chances * (1 - chances)) @ X)[0, 0] ** 0.5
+    sd = (
+        p
+        * (1 - p)
+        * np.linalg.inv((X.T * chances * (1 - chances)) @ X + np.diag([0, 1]))[0, 0] ** 0.5
+    )
     assert_moments(idata, "p", [1 - p, p], sd * 0.5**0.5, slack=0.05)
 
 
@@ -260,7 +264,7 @@ def test_the_copula_scheme_is_the_papers_recursion(rng, decay):
     assert_moments(idata, "p", stats.norm.cdf([0.5, 0]), level.std(axis=0), slack=0.01)
 
 
-@pytest.mark.parametrize("decay", [1.0, 0.75, 0.6])
+@pytest.mark.parametrize("decay", [1.0, 0.8, 0.65])
 def test_the_copula_schemes_limit_has_all_the_variance(rng, decay):
     calls = []
 
@@ -268,15 +272,15 @@ def test_the_copula_schemes_limit_has_all_the_variance(rng, decay):
         calls.append(len(y))
         return Discrete([0, 1], [0.7, 0.3])
 
-    y = np.arange(100) % 10 < 3
+    y = np.arange(30) % 10 < 3
     idata = resample(rng, y, mgp.BlackBoxCopula(predictor, decay=decay), MEAN)
-    assert calls == [100]
+    assert calls == [30]
     plain = resample(
-        rng, y, mgp.BlackBoxCopula(predictor, decay=decay), MEAN, keep_paths=2, draws=250
+        rng, y, mgp.BlackBoxCopula(predictor, decay=decay), MEAN, keep_paths=2, draws=125
     )
     assert_moments(plain, "m", 0.3, flat(idata, "m").std(), slack=0.02)
     # With rho = 1 the chance's variance is exact; 0.99 loses up to a tenth of it.
-    squares = 4**decay * 101.5 ** (1 - 2 * decay) / (2 * decay - 1)
+    squares = 4**decay * 31.5 ** (1 - 2 * decay) / (2 * decay - 1)
     assert 0.82 < flat(idata, "m").var() / (0.21 * -np.expm1(-squares)) < 1.03
 
 

@@ -82,7 +82,9 @@ def test_an_engine_of_ones_own(rng):
 
 def test_each_check_rejects_a_true_martingale_at_about_its_level(rng):
     options = {"checks": ["martingale", "acid", "fit"], "paths": 100, "horizon": 12}
-    reports = [check(rng, mgp.Gaussian(), rng.normal(size=19), **options) for _ in range(100)]
+    reports = [
+        check(x, mgp.ConjugateNormal(), rng.normal(size=19), **options) for x in rng.spawn(100)
+    ]
     for name in ("martingale", "acid"):
         assert stats.kstest([p_value(x, name) for x in reports], "uniform").pvalue > 1e-4
     skewness = [x.table.p_value["fit", "skewness", "y"] for x in reports]

@@ -79,7 +79,7 @@ def test_an_engine_that_fits_passes(rng, engine):
 def test_false_alarms_are_rare(rng):
     asked = MEAN | {"v": F.variance(), "q": F.quantile([0.1, 0.5]), "p": F.cdf(np.arange(-4, 5))}
     results = [
-        resample(rng, rng.normal(size=50), mgp.Gaussian(), asked, chains=1) for _ in range(60)
+        resample(x, rng.normal(size=50), mgp.Gaussian(), asked, chains=1) for x in rng.spawn(60)
     ]
     assert sum(not mgp.diagnose(x).ok for x in results) <= 4
 

@@ -407,3 +407,13 @@ def test_bad_input(seed, plain, grouped, report):
         with pytest.raises(TypeError, match=message):
             call()
     assert not plt.get_fignums()
+
+
+def test_a_curve_is_drawn_at_the_covariates_values_and_not_their_row_labels(seed, rows):
+    at = rows.x[::20]
+    idata = resample(
+        seed, rows[OUTCOME], mgp.QuantileRegression(), {"m": F.mean(at=at)}, rows.x, **SMALL
+    )
+    mgp.plot_band(idata, "m")
+    [line] = [x for x in plt.gcf().axes[0].lines if len(x.get_xdata()) == len(at)]
+    assert_allclose(line.get_xdata(), np.sort(at))

@@ -1,8 +1,9 @@
 """Hold a functional's posterior against the same functional of the observed rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from pymc_mgp.core.calibration import (
 from pymc_mgp.core.data import Data
 from pymc_mgp.core.populations.distribution import Distribution, WeightedRows
 from pymc_mgp.core.populations.joint import SharedRows
-from pymc_mgp.core.record import Record, Spread
+from pymc_mgp.core.record import Spread
 from pymc_mgp.core.special import normal_cdf, probit
 from pymc_mgp.functionals.base import Functional, Statistic
 from pymc_mgp.functionals.reading import Reader
@@ -81,105 +82,119 @@ def _of_quantiles(law: Distribution, levels: Array, rows: int) -> tuple[Array, A
     return np.where(known, levels * (1 - levels) / rows / density**2, np.nan), 2 / np.sqrt(inside)
 
 
-@dataclass(frozen=True, eq=False)
-class AgainstRows:
-    data: Data
-    loop: Any
-    record: Record
+def _sampling(reader: Reader, population: Any, data: Data) -> tuple[Array, Array, Array]:
+    """The functional of one population, its sampling variance, and that one's error."""
+    counts = [len(data.y) if data.X is None else len(x.rows(data.X)) for x in reader.selections]
+    variance, error = reader.each_law(
+        population,
+        lambda number, *given: _sampling_variance(reader.functional, counts[number], *given),
+    )
+    values = reader.each_law(population)
+    if reader.functional.contrast:
+        noise = np.random.default_rng(0).standard_normal((2000, *variance.shape))
+        # Small moves keep a relative lift linear.
+        moved = reader.contrasted(values + 1e-3 * np.sqrt(variance) * noise)
+        variance = 1e6 * moved.var(axis=0)
+        error = np.broadcast_to(error.max(axis=0), variance.shape)
+    return reader.contrasted(values)[0], variance, error
 
-    @property
-    def reached(self) -> float:
-        return self.record.reached(self.data.plan.horizon)
 
-    @cached_property
-    def family(self) -> Any:
-        """One path's starting population, if the engine may be a parametric family."""
-        return self.loop.reference(1) if self.loop.may_be_parametric else None
+def _observed(data: Data, shift: float = 0.0) -> Any:
+    rows = WeightedRows(data.y[None] + shift, np.ones((1, len(data.y))))
+    return rows if data.X is None else SharedRows(data.X, rows, np.arange(len(data.y))[None])
 
-    def _sampling(self, reader: Reader, population: Any) -> tuple[Array, Array, Array]:
-        """The functional of one population, its sampling variance, and that one's error."""
-        X, total = self.data.X, len(self.data.y)
-        counts = [total if X is None else len(x.rows(X)) for x in reader.selections]
-        variance, error = reader.each_law(
-            population,
-            lambda number, *given: _sampling_variance(reader.functional, counts[number], *given),
-        )
-        values = reader.each_law(population)
-        if reader.functional.contrast:
-            noise = np.random.default_rng(0).standard_normal((2000, *variance.shape))
-            # Small moves keep a relative lift linear.
-            moved = reader.contrasted(values + 1e-3 * np.sqrt(variance) * noise)
-            variance = 1e6 * moved.var(axis=0)
-            error = np.broadcast_to(error.max(axis=0), variance.shape)
-        return reader.contrasted(values)[0], variance, error
 
-    def _observed(self, shift: float = 0.0) -> Any:
-        y, X = self.data.y + shift, self.data.X
-        rows = WeightedRows(y[None], np.ones((1, len(y))))
-        return rows if X is None else SharedRows(X, rows, np.arange(len(y))[None])
+def _rounding(reader: Reader, data: Data) -> Array | float:
+    """How far a cdf or a quantile of tied rows could move if they were spread out again."""
+    if reader.functional.kind not in ("share", "quantile") or reader.functional.for_outcomes:
+        return 0.0
+    if len(values := np.unique(data.y)) > 0.9 * data.y.size:
+        return 0.0
+    up, down = (reader(_observed(data, x * np.diff(values).min()))[0] for x in (0.5, -0.5))
+    return np.abs(up - down)
 
-    def _rounding(self, reader: Reader) -> Array | float:
-        """How far a cdf or a quantile of tied rows could move if they were spread out again."""
-        if reader.functional.kind not in ("share", "quantile"):
-            return 0.0
-        values = np.unique(self.data.y)
-        if len(values) > 0.9 * self.data.y.size:
-            return 0.0
-        up, down = (reader(self._observed(x * np.diff(values).min()))[0] for x in (0.5, -0.5))
-        return np.abs(up - down) * (reader.functional.for_outcomes is None)
 
-    def _compared(self, reader: Reader, draws: Array) -> Calibration:
-        kind = reader.functional.kind
-        if self.record.spread is Spread.BOOTSTRAP:
-            bagged = np.isfinite(self.record.independent_paths)
-            return Calibration(variance_ratio=self.reached + bagged, gap=0.0)
-        if kind == "density" or reader.first_point is not None:
-            return Calibration()
-        family = self.family
-        try:
-            value, variance, error = self._sampling(reader.fresh(), self._observed())
-            own = None
-            if family:
-                # If the family is right, its own tails say how much the rows' figure varies.
-                _, own, own_error = self._sampling(reader.fresh(), family)
-                error = np.where(np.isnan(error), np.nan, own_error)
-        except Exception:  # a user's function need not work on any population but the engine's
-            if kind is not None:
-                raise
-            return Calibration()
+@dataclass(frozen=True)
+class _RowsOwn:
+    """What the observed rows alone say of one functional."""
 
-        centre, drawn = draws.mean(axis=0), draws.var(axis=0)
-        count, engine, unit = min(len(draws), self.record.independent_paths), drawn, variance
-        if own is not None and kind != "mean":
+    value: Array
+    variance: Array
+    error: Array
+    rounding: Array | float
+    under_family: Array | None
+    """The variance that as many rows would give if they came from a parametric engine."""
+
+    @classmethod
+    def of(cls, reader: Reader, data: Data, family: Any) -> "_RowsOwn":
+        value, variance, error = _sampling(reader.fresh(), _observed(data), data)
+        own = None
+        if family:
+            # If the family is right, its own tails say how much the rows' figure varies.
+            _, own, own_error = _sampling(reader.fresh(), family, data)
+            error = np.where(np.isnan(error), np.nan, own_error)
+        direct = reader.functional.kind == "mean"
+        return cls(value, variance, error, _rounding(reader, data), None if direct else own)
+
+    def compared(self, draws: Array, reached: float, independent: float) -> Calibration:
+        centre, drawn, own = draws.mean(axis=0), draws.var(axis=0), self.under_family
+        count, engine, unit = min(len(draws), independent), drawn, self.variance
+        if own is not None:
             # A family is rightly narrower than the rows, so compare the two laws instead.
-            unit, fixed = np.fmax(variance, own), drawn <= 1e-18 * centre**2
-            engine = np.fmin(own * self.reached, np.where(fixed, np.inf, _MOST_EFFICIENCY * drawn))
+            unit, fixed = np.fmax(unit, own), drawn <= 1e-18 * centre**2
+            engine = np.fmin(own * reached, np.where(fixed, np.inf, _MOST_EFFICIENCY * drawn))
             engine = np.maximum(engine, drawn)
-        variance, unit = (np.where(x > 1e-20 * value**2, x, np.nan) for x in (variance, unit))
-        rounding = self._rounding(reader) / np.sqrt(unit)
+        variance, unit = (
+            np.where(x > 1e-20 * self.value**2, x, np.nan) for x in (self.variance, unit)
+        )
+        rounding = self.rounding / np.sqrt(unit)
         return Calibration(
-            variance_ratio=np.where(np.isnan(error) | (rounding > 2), np.nan, engine / variance),
-            ratio_error=with_draws(error, count),
-            gap=(centre - value) / np.sqrt(unit),
-            gap_error=np.sqrt(gap_noise(drawn / self.reached / unit) ** 2 + drawn / unit / count),
+            variance_ratio=np.where(
+                np.isnan(self.error) | (rounding > 2), np.nan, engine / variance
+            ),
+            ratio_error=with_draws(self.error, count),
+            gap=(centre - self.value) / np.sqrt(unit),
+            gap_error=np.sqrt(gap_noise(drawn / reached / unit) ** 2 + drawn / unit / count),
             width=np.sqrt(drawn / unit) + rounding,
         )
 
-    def calibrate(
-        self,
-        readers: Mapping[str, Reader],
-        draws: Mapping[str, Array],
-        starts: Mapping[str, Array],
-    ) -> dict[str, Array]:
-        tests, found = sum(x[0].size for x in draws.values()), {}
+
+class AgainstRows:
+    """Measures when built, so that nothing of the user's is called once the paths are drawn."""
+
+    def __init__(
+        self, readers: Mapping[str, Reader], starts: Mapping[str, Array], data: Data, loop: Any
+    ) -> None:
+        self._kinds = {name: reader.functional.kind for name, reader in readers.items()}
+        self._starts, self._data, self._record = starts, data, loop.record
+        self._linear = () if loop.by_parameters else _LINEAR
+        self._own: dict[str, _RowsOwn] = {}
+        family = cache(lambda: loop.reference(1) if loop.may_be_parametric else None)
         for name, reader in readers.items():
-            one_row = {"share": 1.0, "density": 1 / self.data.y.std(axis=0).prod()}
-            least = one_row.get(reader.functional.kind or "", 0.0) / len(self.data.y)
-            moved, error = drift(draws[name], starts[name], self.record.independent_paths, least)
-            linear = reader.functional.kind in _LINEAR and not self.loop.by_parameters
-            allowed = LINEAR_DRIFT if linear else CURVED_DRIFT
-            compared = self._compared(reader, draws[name])
-            found[name] = replace(
-                compared, drift=moved, drift_error=error, drift_allowed=allowed
-            ).stored(self.reached, tests)
+            measurable = self._kinds[name] != "density" and reader.first_point is None
+            if measurable and self._record.spread is not Spread.BOOTSTRAP:
+                start = family()
+                # A user's function need not work on any population but the engine's.
+                with suppress(*[Exception] * (self._kinds[name] is None)):
+                    self._own[name] = _RowsOwn.of(reader, data, start)
+
+    def calibrate(self, draws: Mapping[str, Array]) -> dict[str, Array]:
+        y, independent = self._data.y, self._record.independent_paths
+        reached, tests = (
+            self._record.reached(self._data.plan.horizon),
+            sum(x[0].size for x in draws.values()),
+        )
+        one_row = {"share": 1 / len(y), "density": 1 / len(y) / y.std(axis=0).prod()}
+        found = {}
+        for name, kind in self._kinds.items():
+            compared = Calibration()
+            if name in self._own:
+                compared = self._own[name].compared(draws[name], reached, independent)
+            elif self._record.spread is Spread.BOOTSTRAP:
+                compared = Calibration(variance_ratio=reached + np.isfinite(independent), gap=0.0)
+            least = one_row.get(kind or "", 0.0)
+            moved, error = drift(draws[name], self._starts[name], independent, least)
+            allowed = LINEAR_DRIFT if kind in self._linear else CURVED_DRIFT
+            compared = replace(compared, drift=moved, drift_error=error, drift_allowed=allowed)
+            found[name] = compared.stored(reached, tests)
         return found

@@ -169,7 +169,10 @@ def coverage(
     each = pd.concat(scored, names=["method", "dataset", "parameter"])
     table = _summary(each, prob)
     short = table[table.verdict == "too low"].coverage.nsmallest(4)
-    worst = ", ".join(f"{label} ({name}, {share:.0%})" for (name, label), share in short.items())
+    named = isinstance(fit, Mapping)
+    worst = ", ".join(
+        f"{x} ({f'{name}, ' * named}{share:.0%})" for (name, x), share in short.items()
+    )
     conclusion = (
         f"The {100 * prob:g}% intervals cover too seldom for {worst}."
         if worst
@@ -180,5 +183,5 @@ def coverage(
         for name, errors in refusals.items()
         if errors
     ]
-    table = table if isinstance(fit, Mapping) else table.droplevel("method")
+    table = table if named else table.droplevel("method")
     return Table.of(table, conclusion, notes, each)

@@ -77,8 +77,8 @@ class Table(pd.DataFrame):
     ----------
     conclusion : str
     notes : list of str
-    source : dict
-        By method, what the table was computed from, for the plots.
+    source : dict or pandas.DataFrame
+        What the table was computed from, for the plots.
     """
 
     _metadata: ClassVar = ["conclusion", "notes", "source"]

@@ -32,6 +32,19 @@ class Reader:
         self._statistics = [functional.make_statistic() for _ in self.selections]
         self.axes: list[Axis] = []
 
+    def description(self) -> dict[str, Any]:
+        """What its variable estimates, for the plots: its kind, and any values of ``at=``."""
+        functional = self.functional
+        found: dict[str, Any] = {"kind": (not functional.contrast and functional.kind) or "other"}
+        if functional.at is not None:
+            found["conditional"] = 1
+            at = pd.DataFrame([x.conditions for x in self.selections])
+            at = at.drop(columns=[] if functional.by is None else [functional.by])
+            if at.shape[1] == 1 and at.dtypes.iloc[0].kind in "biuf":
+                groups = 1 if functional.by is None else len(self._outer[0].labels)
+                found["at_values"] = at.iloc[: len(at) // groups, 0].to_numpy(dtype=float)
+        return found
+
     def fresh(self) -> "Reader":
         """A copy that has learned nothing from the populations that this one has read."""
         twin = copy(self)

@@ -63,7 +63,9 @@ def plot_band(
         raise ValueError(f"`var_name` must be one of {list(posterior)}, got {var_name!r}.")
     observed = Observed(idata, posterior[var_name])
     dim = _horizontal(posterior[var_name], along, observed)
-    draws = inputs.draws_of(posterior, var_name, coords).sortby(dim)
+    draws = observed.on_covariate_scale(inputs.draws_of(posterior, var_name, coords), dim).sortby(
+        dim
+    )
     if draws.sizes[dim] < 2:
         raise ValueError(f"A curve needs at least two labels of {dim!r}.")
     mean = draws.mean(SAMPLE_DIMS)

@@ -62,6 +62,14 @@ class Observed:
         """For each dimension that ``by=`` made, its covariate."""
         self.outcomes = [x for x in own_dims(variable) if role(variable, x) == "outcome"]
 
+    def on_covariate_scale(self, draws: xr.Dataset, along: Hashable) -> xr.Dataset:
+        """``at=`` may be labelled by its rows' index, while the data are drawn at their values."""
+        values = np.atleast_1d(self._variable.attrs.get("at_values", []))
+        labels = self._variable.get_index(along)
+        if [along] != own_dims(self._variable, *self.groups)[:1] or len(values) != len(labels):
+            return draws
+        return draws.assign_coords({along: values[labels.get_indexer_for(draws.get_index(along))]})
+
     def _covariate(self, along: Hashable) -> Hashable | None:
         name = role(self._variable, along)
         free = [x for x in self.covariates if x not in self.groups.values()]
@@ -81,7 +89,8 @@ class Observed:
             return None
         y, rest = self._y.to_numpy(), own_dims(self._variable, along, *self.groups, *self.outcomes)
         roles = {role(self._variable, dim) for dim in rest}
-        if role(self._variable, along) == "point" and not roles:
+        conditional = self._variable.attrs.get("conditional")
+        if role(self._variable, along) == "point" and not roles and not conditional:
             if self._kind == "density":
                 bars = {"color": GREY, "alpha": 0.25}
                 return Layer(partial(self._margin, _histogram, y), bars, "data")

@@ -206,7 +206,11 @@ def _table(found: dict[str, list[Finding]], level: float) -> pd.DataFrame:
     judged = failed.notna() | table.adjusted_p.notna()
     failed = failed.eq(True) | (table.adjusted_p < level)
     table["verdict"] = np.select([failed, judged], ["fails", "ok"], "")
-    return table.set_index(["check", "test", "quantity"])
+    # An index that is sorted by its codes can be sliced, and these keep the order of the tests.
+    names = ["check", "test", "quantity"]
+    codes, levels = zip(*(pd.factorize(table.pop(name)) for name in names))
+    table.index = pd.MultiIndex(levels, codes, names=names)
+    return table.iloc[np.lexsort(codes[::-1])]
 
 
 def _messages(table: pd.DataFrame) -> dict[str, str]:

@@ -13,9 +13,9 @@ from pymc_mgp.core.chunked import Chunked
 from pymc_mgp.core.data import Data, Needs
 from pymc_mgp.core.engine import Engine, Fitted, State
 from pymc_mgp.core.loop import move
-from pymc_mgp.core.populations.distribution import Distribution
+from pymc_mgp.core.populations.distribution import Distribution, WeightedRows
 from pymc_mgp.core.populations.joint import Joint
-from pymc_mgp.diagnostics.checks.subject import Replicates, Subject, Trace
+from pymc_mgp.diagnostics.checks.subject import Replicates, Subject, Trace, cell_masses
 from pymc_mgp.engines.score_steps import ScoreSteps
 from pymc_mgp.model.density import Density
 
@@ -121,8 +121,8 @@ class RowsSubject(_GraphSubject):
     def _masses(self, state: State, branches: State, rng: np.random.Generator) -> Array:
         parts = []
         for (_, now, y), (_, after, _) in zip(self._laws(state), self._laws(branches)):
-            edges = np.unique(np.quantile(y, np.arange(1, 10) / 10, method="lower"))
-            parts.append(np.diff(after.cdf(edges) - now.cdf(edges), prepend=0, append=0))
+            soft = isinstance(now, WeightedRows)
+            parts.append(cell_masses(after, y, soft) - cell_masses(now, y, soft))
         return np.hstack(parts) / len(parts)
 
     def replicates(self, copies: int, rng: np.random.Generator) -> list[Replicates]:

@@ -7,21 +7,13 @@ import numpy as np
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data
-from pymc_mgp.core.populations.distribution import Distribution
-from pymc_mgp.core.special import normal_cdf
-from pymc_mgp.diagnostics.checks.subject import Replicates, Subject, Trace
+from pymc_mgp.diagnostics.checks.subject import Replicates, Subject, Trace, cell_masses
 from pymc_mgp.engines.black_box.forecasts import Draws
 from pymc_mgp.engines.black_box.rollout import BlackBox, Rollout
 from pymc_mgp.engines.black_box.tables import Tables, stratified, uniforms
 
 _LEVELS, _POOL = 32, 16
 _BRANCHING_PATHS, _BRANCHES, _POINTS = 8, 8, 5
-
-
-def _smoothed_cdf(law: Distribution, edges: Array, width: float) -> Array:
-    """Cells with soft edges, since a law made of residuals moves its atoms across hard ones."""
-    values, weights = law.atoms()
-    return (weights[..., None] * normal_cdf((edges - values[..., None]) / width)).sum(axis=1)
 
 
 class PredictorSubject(Subject):
@@ -62,16 +54,14 @@ class PredictorSubject(Subject):
 
     def changes(self, times: Sequence[int], rng: np.random.Generator) -> Iterator[Array]:
         oracle, tables = self._oracle, self._oracle.observed(_BRANCHING_PATHS)
-        edges = np.unique(np.quantile(self._scale, np.linspace(0, 1, 10), method="lower"))
-        edges, width = (edges[1:] + edges[:-1]) / 2, 0.2 * self._scale.std()
         points = rng.integers(self.rows, size=1 if oracle.covariates is None else _POINTS)
 
         def masses(of: Tables) -> Array | None:
             forecast = oracle.ask(of, np.tile(points, (len(of.y), 1)), rng)
             if isinstance(forecast, Draws):
                 return None
-            cdfs = [_smoothed_cdf(forecast.law(j), edges, width) for j in range(len(points))]
-            return np.hstack([np.diff(x, prepend=0, append=1) for x in cdfs]) / len(points)
+            laws = map(forecast.law, range(len(points)))
+            return np.hstack([cell_masses(x, self._scale, soft=True) for x in laws]) / len(points)
 
         for time in times[:3]:
             while tables.rows < time:

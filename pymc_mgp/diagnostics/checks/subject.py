@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_mgp.core.arrays import Array
+from pymc_mgp.core.populations.distribution import Distribution
 
 
 class Finding(NamedTuple):
@@ -39,6 +40,22 @@ class Replicates(NamedTuple):
     observed: Array
     copies: Array
     has_covariates: bool
+
+
+def cell_masses(law: Distribution, y: Array, soft: bool) -> Array:
+    """Each path's mass in about ten cells that share the data evenly.
+
+    A law of few atoms moves them across hard edges in jumps, so it needs ``soft`` ones.
+    """
+    points = np.unique(np.quantile(y, np.linspace(0, 1, 10), method="lower"))
+    edges, width = (points[1:] + points[:-1]) / 2, 0.25 * y.std()
+    if soft:
+        values, weights = law.atoms()
+        ramps = (0.5 + 0.5 * np.tanh((edge - values) / width) for edge in edges)
+        below = np.column_stack([np.vecdot(ramp, weights) for ramp in ramps])
+    else:
+        below = law.cdf(edges)
+    return np.diff(below, prepend=0, append=1)
 
 
 class Subject(ABC):
