@@ -100,7 +100,9 @@ def resample(
 
         generators = get_random_generator(random_seed).spawn(chains)
         with progress_bar(chains * draws, progressbar) as progress:
-            results, stopped = Paths(loop, read).draw(draws, generators, executor, progress)
+            results, stopped = Paths(loop, read, not needs.rows).draw(
+                draws, generators, executor, progress
+            )
 
         record = replace(loop.record, caveats=(*loop.record.caveats, *thin, *stopped))
         final = {k: x[:, :, -1].reshape(-1, *x.shape[3:]) for k, x in results.items()}

@@ -4,11 +4,13 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 import pymc_mgp as mgp
+from pymc_mgp import functionals as F
 from pymc_mgp.core.backends import choose_backend
-from tests.checks import assert_cdf, assert_moments, fit, fit_by_step, flat
-from tests.models import normal_mean, varying_means
+from tests.checks import assert_cdf, assert_moments, fit, fit_by_step, flat, resample
+from tests.models import design, linear, normal_mean, varying_means
 
 every_backend = pytest.mark.parametrize("backend", ["numpy", "c", "numba", "jax"])
 
@@ -85,3 +87,41 @@ def test_a_rejection_sampler_compiles(rng):
         pm.Truncated("y", pm.Poisson.dist(pm.Gamma("rate", 2, 1)), lower=1, observed=y[y > 0])
         expected = flat(fit(rng, draws=10_000), "rate")
         assert_moments(fit(rng, backend="numba"), "rate", expected.mean(), expected.std())
+
+
+@pytest.mark.parametrize("horizon", [70, 700])
+def test_jax_brings_the_state_back_only_to_read_it(rng, monkeypatch, horizon):
+    import jax
+
+    fetched, asarray = [], np.asarray
+
+    def counting(value, *args, **kwargs):
+        fetched.append(isinstance(value, jax.Array))
+        return asarray(value, *args, **kwargs)
+
+    y, options = rng.normal(size=30), {"horizon": horizon, "keep_paths": 3, "chains": 1}
+    run = lambda: resample(1, y, mgp.Gaussian(), {"m": F.mean()}, backend="jax", **options)  # noqa: E731
+    run()
+    monkeypatch.setattr(np, "asarray", counting)
+    idata = run()
+    # Two arrays, at the middle and at the end.
+    assert sum(fetched) == 4
+    assert_moments(idata, "m", y.mean(), np.sqrt(y.var() * horizon / (30 + horizon) / 31))
+
+
+def test_threads_do_not_change_the_draws(rng):
+    X = design(rng, 30_000)
+    model, y = linear(X, rng.normal(X @ [1, 2])), rng.normal(size=100)
+
+    def run():
+        curve = resample(
+            1, y, mgp.CopulaRegression(), {"m": F.mean(at=[0, 1])}, X[:100, 1], draws=400
+        )
+        return flat(curve, "m"), flat(
+            fit(1, model, engine=mgp.BayesianBootstrap(), draws=40), "beta"
+        )
+
+    with threadpool_limits(1):
+        alone = run()
+    with threadpool_limits(3):
+        np.testing.assert_equal(run(), alone)

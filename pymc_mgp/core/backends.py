@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -76,8 +77,8 @@ class Graph:
     def bind(self, values: Values, backend: Backend = "numpy") -> "Function":
         return Function(self, [values[x] for x in self.fixed], backend)
 
-    def link(self, fixed: list[Any], backend: Backend) -> Callable[..., list[Any]]:
-        """Return the compiled graph as a function of its inputs, then its generators."""
+    def link(self, fixed: list[Any], backend: Backend) -> Any:
+        """The compiled graph: an ``OnDevice``, or a function of the inputs and the generators."""
         varying = self.inputs + self.generators
         if backend == "numpy":
             if backend not in self._compiled:
@@ -95,16 +96,20 @@ class Graph:
         if key not in self._compiled:
             self._compiled[key] = self._compile(varying + self.fixed, static, backend)
         function = self._compiled[key]
-        return lambda *inputs: function(*inputs, *fixed)
+        return function if backend == "jax" else lambda *inputs: function(*inputs, *fixed)
 
     def _compile(self, roots: list[Variable], static: dict[Variable, int], backend: str) -> Any:
         inputs = [x.type() for x in roots]
         constants = {x: x.type.make_constant(value) for x, value in static.items()}
         outputs = clone_replace(self.outputs, dict(zip(roots, inputs)) | constants)
-        mode = _MODES[backend]
-        return pytensor.function(
-            inputs, outputs, mode=mode, on_unused_input="ignore", trust_input=True
+        function = pytensor.function(
+            inputs, outputs, mode=_MODES[backend], on_unused_input="ignore", trust_input=True
         )
+        if backend != "jax":
+            return function
+        from pymc_mgp.core.device import OnDevice
+
+        return OnDevice(function.vm.jit_fn, len(self.generators))
 
 
 class Function:
@@ -117,7 +122,11 @@ class Function:
         return Function, (self._graph, self._fixed, self._backend)
 
     @cached_property
-    def _linked(self) -> Callable[..., list[Any]]:
+    def _on_device(self) -> list[Any]:
+        return self._linked.put(self._fixed)
+
+    @cached_property
+    def _linked(self) -> Any:
         with BUILDING:
             return self._graph.link(self._fixed, self._backend)
 
@@ -129,25 +138,45 @@ class Function:
         run(*arrays, *np.random.default_rng(0).spawn(len(graph.generators)), sizes=sizes)
         return sizes + [x.size for x in arrays]
 
-    def __call__(self, *inputs: Any, rng: np.random.Generator | None = None) -> list[Array]:
-        graph = self._graph
-        arrays = [np.asarray(value, dtype=x.dtype) for x, value in zip(graph.inputs, inputs)]
-        generators = rng.spawn(len(graph.generators)) if rng else []
-        if self._backend == "jax":
-            if _forked_from_jax:
-                raise BackendError(
-                    "JAX would hang in this forked worker. Pass cores=1 to pm.sample, "
-                    "call mgp.sample, or give an executor that spawns its workers."
-                )
-            from pytensor.link.jax.dispatch import jax_typify
-
-            generators = [jax_typify(generator) for generator in generators]
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        if self._backend == "jax" and _forked_from_jax:
+            raise BackendError(
+                "JAX would hang in this forked worker. Pass cores=1 to pm.sample, "
+                "call mgp.sample, or give an executor that spawns its workers."
+            )
         try:
-            return [np.asarray(output) for output in self._linked(*arrays, *generators)]
+            yield
         except NotImplementedError as error:
-            if self._backend == "numpy":
-                raise
             raise BackendError(
                 f"The {self._backend!r} back end lacks an operation that this job needs: {error}. "
                 "Use backend='numpy'."
             ) from error
+
+    def __call__(self, *inputs: Any, rng: np.random.Generator | None = None) -> list[Array]:
+        graph = self._graph
+        arrays: list[Any] = [np.asarray(v, dtype=x.dtype) for x, v in zip(graph.inputs, inputs)]
+        if self._backend == "jax":
+            with self._guarded():
+                outputs = self._linked.once(arrays, _new_key(rng), self._on_device)
+        else:
+            arrays += rng.spawn(len(graph.generators)) if rng else []
+            with nullcontext() if self._backend == "numpy" else self._guarded():
+                outputs = self._linked(*arrays)
+        return [np.asarray(output) for output in outputs]
+
+    def repeat_on_device(
+        self, indices: range, length: int, state: Sequence[Any], rng: np.random.Generator
+    ) -> Sequence[Any]:
+        """Feed the outputs back after each index, ``length`` at a time. They stay on the device."""
+        with self._guarded():
+            key, state = _new_key(rng), tuple(self._linked.put(state))
+            for first in indices[::length]:
+                state = self._linked.several(
+                    length, first, indices.stop, state, key, self._on_device
+                )
+        return state
+
+
+def _new_key(rng: np.random.Generator | None) -> Array:
+    return np.zeros(2, np.uint32) if rng is None else rng.integers(2**32, size=2, dtype=np.uint32)

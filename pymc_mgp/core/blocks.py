@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from pymc_mgp.core.arrays import Array, chunks
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.core.executors import in_order
-from pymc_mgp.core.numerics import numerics
+from pymc_mgp.core.numerics import in_threads, numerics
 from pymc_mgp.core.problems import Caveat, Problem
 
 type Progress = Callable[[float], None]
@@ -49,6 +50,8 @@ class Paths:
 
     loop: Any
     read: Read
+    threaded: bool = True
+    """False if reading calls the user's Python, which threads would not speed up and may break."""
 
     def __call__(self, block: _Block, progress: Progress = silent) -> dict[str, Array]:
         """Arrays of shape ``(paths, readings, ...)``."""
@@ -75,9 +78,9 @@ class Paths:
         # The chains advance together, so that an interrupt leaves them about equally long.
         rounds = zip(*(seeded_blocks(draws, size, generator) for generator in generators))
         blocks = [_Block(chain, *each) for turn in rounds for chain, each in enumerate(turn)]
-        results = (
-            in_order(self, blocks, executor) if executor else (self(x, progress) for x in blocks)
-        )
+        pays = self.threaded and self.loop.suits_threads
+        here = partial(self, progress=progress)
+        results = in_order(self, blocks, executor) if executor else in_threads(here, blocks, pays)
         arrays: dict[str, Array] = {}
         done = 0
         try:

@@ -6,11 +6,15 @@ import numpy as np
 
 from pymc_mgp.core.arrays import Array, chunks
 from pymc_mgp.core.backends import Backend, Graph, Values
+from pymc_mgp.core.numerics import in_threads
 
 # Arrays of this many numbers stay in the processor's cache between Ops.
 _CACHED_NUMBERS = 60_000
 # A few items at once keep matrix products efficient, until arrays reach the second size.
 _FEW_ITEMS, _MOST_NUMBERS = 8, 2_000_000
+_DEVICE_NUMBERS = 16_000_000
+# Work, in numbers computed, that repays starting threads.
+_THREADED_COST = 4_000_000
 
 
 class Chunked:
@@ -29,11 +33,13 @@ class Chunked:
         sizes = [size // len(example[0]) for size in self._function.array_sizes(*example)]
         self.cost, largest = sum(sizes), max(1, *sizes)
         self._size = max(_CACHED_NUMBERS // largest, min(_FEW_ITEMS, _MOST_NUMBERS // largest), 1)
-        self._pad = backend == "jax"
+        self._backend = backend
+        if backend == "jax":
+            self._size = max(_DEVICE_NUMBERS // largest, 1)
 
     def _evaluate(self, inputs: list[Array], rng: np.random.Generator | None) -> list[Array]:
         count = len(inputs[0])
-        if self._pad:
+        if self._backend == "jax":
             # JAX compiles again for each batch size, so use only a few.
             padded = min(16 ** int(np.ceil(np.log2(count) / 4)), self._size)
             inputs = [x[np.arange(padded) % count] for x in inputs]
@@ -42,8 +48,11 @@ class Chunked:
     def __call__(self, *inputs: Array, rng: np.random.Generator | None = None) -> list[Array]:
         total = len(inputs[0])
         results: list[Array] = []
-        for chunk in chunks(total, self._size):
-            outputs = self._evaluate([x[chunk] for x in inputs], rng)
+        parts = list(chunks(total, self._size))
+        # Draws must be taken in order, and compiled functions cannot be shared.
+        pays = rng is None and self._backend == "numpy" and total * self.cost > _THREADED_COST
+        found = in_threads(lambda part: self._evaluate([x[part] for x in inputs], rng), parts, pays)
+        for chunk, outputs in zip(parts, found, strict=True):
             if not results:
                 results = [np.empty((total, *x.shape[1:]), x.dtype) for x in outputs]
             for result, output in zip(results, outputs):

@@ -51,8 +51,10 @@ class Fitted[Population](ABC):
     data: Values = field(default_factory=dict, metadata=_OUTSIDE_GRAPHS)
     """Values of any other variables that the graphs read."""
 
-    in_python: ClassVar[bool] = False
-    """Whether it calls a user's code, and so has :meth:`advance` in place of graphs."""
+    @property
+    def in_python(self) -> bool:
+        """Whether it calls a user's code, and so has :meth:`advance` in place of graphs."""
+        return type(self).advance is not Fitted.advance
 
     @property
     def limit_stages(self) -> int | None:

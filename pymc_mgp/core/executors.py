@@ -9,6 +9,8 @@ from typing import Any
 
 import cloudpickle
 
+from pymc_mgp.core.numerics import keep_to_this_thread
+
 _MOST_IN_FLIGHT = 512
 _worker = threading.local()
 
@@ -22,6 +24,7 @@ def check_executor(executor: Any) -> None:
 
 
 def _run(parcel: bytes, item: bytes) -> Any:
+    keep_to_this_thread()
     # Each thread keeps a copy of its own, and so compiles it once and shares no scratch memory.
     if getattr(_worker, "parcel", None) != parcel:
         _worker.task, _worker.parcel = cloudpickle.loads(parcel), parcel

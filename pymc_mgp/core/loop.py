@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
+from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ type Move = Callable[..., Sequence[Any]]
 REFERENCES = 16
 _MOST_GRAPHS = 64
 _FEW_PARAMETERS = 12
+_THREADED_NUMBERS = 40_000
+_DEVICE_NUMBERS, _DEVICE_PATHS, _DEVICE_STEPS = 10_000_000, 100_000, 64
 
 
 def _symbolic(value: Any) -> pt.TensorVariable:
@@ -110,7 +114,16 @@ class Loop[Population]:
         """Whether the martingale is the engine's parameters, and not its predictive."""
         return self.fitted.martingale(self.fitted.init(1, np.random.default_rng(0))) is not None
 
+    @property
+    def suits_threads(self) -> bool:
+        """Whether a block is mostly NumPy's work on large arrays, with none of the user's code."""
+        whole = self.fitted.numbers_per_path * self.block_size(1000) >= _THREADED_NUMBERS
+        return whole and self._backend == "numpy" and not self.fitted.in_python
+
     def block_size(self, paths: int) -> int:
+        if self._backend == "jax" and self._moves and not self.fitted.in_python:
+            # A device is idle until its arrays are far larger than a processor's cache.
+            return int(np.clip(_DEVICE_NUMBERS // self.fitted.numbers_per_path, 1, _DEVICE_PATHS))
         return self.fitted.block_size(paths)
 
     def reference(self, paths: int = REFERENCES) -> Population:
@@ -133,14 +146,28 @@ class Loop[Population]:
         """Yield one block's population after each of the plan's kept steps, and then at its end."""
         fitted = self.fitted.for_block(rng)
         moves = self._moves_of(fitted) if self._stands_in else self._moves
-        share, done = paths / (1 + sum(len(indices) for *_, indices in moves)), 0.0
-        state = fitted.init(paths, rng)
+        share = paths / (1 + sum(len(indices) for *_, indices in moves))
+        state: Sequence[Any] = fitted.init(paths, rng)
+        kept = {fitted.observed + step for step in self.plan.kept}
+        rows: float = fitted.observed
         for to_limit, advance, indices in moves:
-            for i in indices:
-                if done in self.plan.kept:
-                    yield fitted.population(state)
-                state = tuple(advance(i, *state, rng=rng))
-                done = np.inf if to_limit else i - fitted.observed
-                progress(share)
-        yield fitted.population(state)
+            ends = [] if to_limit else [j for j, i in enumerate(indices[:-1], 1) if i in kept]
+            for first, stop in pairwise([0, *ends, len(indices)]):
+                if rows in kept:
+                    yield fitted.population(_on_host(state, fitted))
+                run = indices[first:stop]
+                if self._backend == "jax" and isinstance(advance, Function) and len(indices) > 1:
+                    length = ceil(len(indices) / ceil(len(indices) / _DEVICE_STEPS))
+                    state = advance.repeat_on_device(range(run[0], run[-1] + 1), length, state, rng)
+                    progress(share * len(run))
+                else:
+                    for i in run:
+                        state = advance(i, *state, rng=rng)
+                        progress(share)
+                rows = np.inf if to_limit else run[-1]
+        yield fitted.population(_on_host(state, fitted))
         progress(share)
+
+
+def _on_host(state: Sequence[Any], fitted: Fitted) -> State:
+    return tuple(state if fitted.in_python else map(np.asarray, state))

@@ -1,20 +1,58 @@
-"""The numerical settings under which fits and draws run."""
+"""The numerical settings under which fits and draws run, and the threads that they may use."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-_controller = cache(ThreadpoolController)
+_MOST_THREADS = 4
+_threads = ContextVar("threads", default=0)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def numerics() -> Iterator[None]:
     """Trial points overflow as a matter of course, and results are checked instead.
 
-    The matrices are small, so more BLAS threads would only wait on each other.
+    The matrices are small, so more BLAS threads would only wait on each other. The threads that
+    BLAS was allowed go to :func:`in_threads` instead, so the usual ways to limit them hold.
     """
-    with np.errstate(all="ignore"), _controller().limit(limits=1, user_api="blas"):
-        yield
+    allowed = min((x.num_threads for x in _blas().lib_controllers), default=1)
+    token = _threads.set(_threads.get() or min(allowed, _MOST_THREADS))
+    try:
+        with np.errstate(all="ignore"), _blas().limit(limits=1):
+            yield
+    finally:
+        _threads.reset(token)
+
+
+def keep_to_this_thread() -> None:
+    """For a worker, whose siblings are using the other cores."""
+    _threads.set(1)
+
+
+def in_threads[Item, Result](
+    task: Callable[[Item], Result], items: Sequence[Item], pays: bool
+) -> Generator[Result]:
+    """Yield each item's result in order. Threads pay where NumPy works on large arrays."""
+    threads = min(_threads.get(), len(items)) if pays else 1
+    if threads <= 1:
+        yield from map(task, items)
+        return
+
+    def alone(item: Item) -> Result:
+        keep_to_this_thread()
+        with np.errstate(all="ignore"):
+            return task(item)
+
+    # A pool that outlived the call would hang in a forked worker.
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(alone, items)

@@ -28,6 +28,10 @@ class _Bags(Fitted[Any]):
     def numbers_per_path(self) -> int:
         return self.whole.numbers_per_path
 
+    @property
+    def in_python(self) -> bool:
+        return self.whole.in_python
+
     def planned(self, plan: Plan, read: Any, paths: int, shown: bool) -> tuple[Plan, Record]:
         plan, record = self.whole.planned(plan, read, paths, shown)
         yardstick = record.yardstick and record.yardstick.bagged()

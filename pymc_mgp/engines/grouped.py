@@ -33,6 +33,7 @@ class GroupedLoop:
             self._loops.append(Loop(engine.fit(replace(group, X=None)), data.plan, backend))
         self.may_be_parametric = self._loops[0].may_be_parametric
         self.by_parameters = self._loops[0].by_parameters
+        self.suits_threads = self._loops[0].suits_threads
 
     def settle(self, read: Read, paths: int, shown: bool) -> None:
         for loop in self._loops:

@@ -1,6 +1,8 @@
 """The NumPy function that stands for one graph node."""
 
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import singledispatch
 from typing import Any
 
@@ -15,6 +17,7 @@ from pymc_mgp.core.arrays import Array
 type Kernel = Callable[..., Any]
 
 _SHORT_AXIS = 32
+_USERS_CODE = threading.RLock()
 
 
 @singledispatch
@@ -26,10 +29,14 @@ def kernel(op: Op, node: Apply) -> Kernel:
 def own_kernel(node: Apply) -> Kernel:
     """Wrap the Op's own Python implementation."""
     node.op.prepare_node(node, None, None, "py")
+    # A user's function, such as an ODE solver, need not be safe to call from two threads.
+    known = type(node.op).__module__.startswith(("pytensor.tensor", "pytensor.raise_op"))
+    turn = nullcontext() if known else _USERS_CODE
 
     def perform(*inputs: Any) -> Any:
         storage: list[list[Any]] = [[None] for _ in node.outputs]
-        node.op.perform(node, inputs, storage)
+        with turn:
+            node.op.perform(node, inputs, storage)
         return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
 
     return perform

@@ -32,8 +32,6 @@ class Rollout(Fitted[Any]):
     X: Any
     expected_rows: int
 
-    in_python: ClassVar[bool] = True
-
     @property
     def limit_stages(self) -> int:
         return 1
