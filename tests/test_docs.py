@@ -4,11 +4,13 @@ import re
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
 from tests.checks import assert_moments, resample
 
+plt.switch_backend("agg")
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
 PAGES = [
@@ -26,6 +28,7 @@ PAGES = [
 def test_code_in_the_docs(page):
     namespace = {"__name__": "tests.test_docs"}
     exec("\n".join(BLOCK.findall(page.read_text())), namespace)
+    plt.close("all")
     assert all(np.isfinite(x).all() for x in namespace["idata"].posterior.data_vars.values())
 
 
@@ -39,3 +42,10 @@ def test_an_engine_of_ones_own(rng):
     with pytest.raises(ValueError, match="finite `horizon`"):
         resample(rng, waits, engine, mean)
     assert path.read_text().partition("\n\n")[2] in (ROOT / "docs/writing-an-engine.md").read_text()
+
+
+def test_the_readme_shows_the_quick_start():
+    path = ROOT / "examples/quick_start.py"
+    assert BLOCK.search((ROOT / "README.md").read_text())[1] in path.read_text()
+    verdicts = runpy.run_path(path)["table"].verdict["Robust"]
+    assert verdicts.tolist() == ["misfit", "misfit"]
