@@ -40,9 +40,6 @@ for name, task in tasks.items():
         mgp.BlackBox(model), checks="martingale", horizon=horizon, random_seed=1, **task
     )
     print(f"{name}: {reports[name]}\n", flush=True)
-    # One path that runs away, as when the model starts to write years, swamps the rest.
-    if (error := reports[name].trace.error["mean"].iloc[-1]) > 1:
-        print(f"T1's error is {error:.3g} posterior sds, so passing it says little.\n")
 
 query = "decent pasta"
 asked = {"label": F.probability(at=[query])}
@@ -75,12 +72,11 @@ plots = mgp.plot_drift(
     backend="matplotlib",
     cols=["method", "quantity"],
     aes={"color": False, "linestyle": False},
-    visuals={"zero": False, "band": {"alpha": 0.2}},
+    visuals={"band": {"alpha": 0.2}},
     figure_kwargs={"figsize": (11, 2.9)},
 )
 figure = plots.get_viz("figure")
 for axes, (name, task) in zip(figure.axes, tasks.items()):
-    axes.axhline(0, color="grey", linewidth=0.8)
     axes.set_title(f"{name}, {task['paths']} paths")
     axes.set_ylabel("drift of the mean (posterior sds)" if axes is figure.axes[0] else "")
 

@@ -51,7 +51,7 @@ def compare_posteriors(
         ``shift`` from the reference in the reference's standard deviations; the ``width_ratio`` of
         their 95% intervals; the Kolmogorov ``distance``; the method's wall time in ``seconds``, and
         its smallest ESS over them; and a ``verdict`` of ``"noise"``, ``"approximation"``,
-        ``"misfit"`` or ``"possible misfit"``. ``.source`` holds the results.
+        ``"misfit"``, ``"possible misfit"`` or ``"weights"``. ``.source`` holds the results.
     """
     if results is not None:
         if engine is not None or model is not None or nuts_kwargs:

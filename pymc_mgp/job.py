@@ -9,13 +9,13 @@ import numpy as np
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.blocks import Paths, Progress, silent
-from pymc_mgp.core.calibration import pooled
-from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.calibration import packed, pooled
+from pymc_mgp.core.engine import Engine, not_an_engine
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.loop import Loop
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.plan import Plan
-from pymc_mgp.core.record import CALIBRATION_PREFIX, Priors, Source, Spread
+from pymc_mgp.core.record import Priors, Source, Spread
 from pymc_mgp.core.rewriting import untraced
 from pymc_mgp.diagnostics import findings
 from pymc_mgp.engines.robust import Robust
@@ -60,7 +60,7 @@ class Job:
     ) -> None:
         engine = Robust() if engine is None else engine
         if not isinstance(engine, Engine):
-            raise TypeError(f"`engine` must be an engine such as mgp.Parametric(), got {engine!r}.")
+            raise not_an_engine(engine)
         with numerics(), untraced():
             plan = Plan.of(horizon, keep_paths, Density(data).rows if keep_paths else 0)
             self.data = data = replace(data, plan=plan)
@@ -119,8 +119,9 @@ class Job:
 
     def statistics(self, points: Array | None) -> dict[str, Array]:
         """What ``sample_stats`` holds, with the chains along the first axis."""
-        found = self._record.statistics(self.data.graphs.full_layout.slots, self.plan.horizon)
-        return found | {CALIBRATION_PREFIX + k: x for k, x in self._calibrations(points).items()}
+        names, calibrations = self.data.graphs.full_layout.slots, self._calibrations(points)
+        found = self._record.statistics(names, self.plan.horizon)
+        return found | ({"calibration": packed(calibrations, names)} if calibrations else {})
 
     def warn(self, points: Array | None) -> None:
         """Warn the caller's caller of whatever is serious."""

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
 
+from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, check_backend
 from pymc_mgp.core.blocks import Paths
 from pymc_mgp.core.calibration import COLUMNS
@@ -28,6 +29,8 @@ from pymc_mgp.diagnostics.against_rows import AgainstRows
 from pymc_mgp.engines.grouped import GroupedLoop
 from pymc_mgp.functionals.base import Axis
 from pymc_mgp.functionals.reading import Reader, caveats, prepare, read_all
+
+_MEASURE = "calibration_measure"
 
 
 def resample(
@@ -105,7 +108,7 @@ def resample(
             )
 
         record = replace(loop.record, caveats=(*loop.record.caveats, *thin, *stopped))
-        final = {k: x[:, :, -1].reshape(-1, *x.shape[3:]) for k, x in results.items()}
+        final = {k: np.concatenate(x[:, :, -1]) for k, x in results.items()}
         calibrations = against.calibrate(final)
     findings.warn(record, record.reached(horizon), calibrations, stacklevel=2)
 
@@ -115,11 +118,19 @@ def resample(
     groups["posterior"].attrs["pointwise"] = int(record.pointwise)
     for name, reader in readers.items():
         groups["posterior"][name].attrs.update(reader.description())
-    with_columns = {name: [*x.dims[2:], "measure"] for name, x in groups["posterior"].items()}
+    with_columns = {name: [*x.dims[2:], _MEASURE] for name, x in groups["posterior"].items()}
     groups["calibration"] = dataset(
-        calibrations, with_columns, coords | {"measure": list(COLUMNS)}, sample_dims=()
+        calibrations, with_columns, coords | {_MEASURE: list(COLUMNS)}, sample_dims=()
     )
     return xr.DataTree.from_dict(groups | _data_groups(table, data, columns))
+
+
+def _savable(values: Array) -> Array:
+    """Labels that netCDF has no type for, such as the intervals of ``pd.cut``, become text."""
+    if values.dtype != object or pd.api.types.infer_dtype(values) == "string":
+        return values
+    plain = pd.Series(values).infer_objects().to_numpy()
+    return np.array([str(x) for x in values]) if plain.dtype == object else plain
 
 
 def _labels(readers: Mapping[str, Reader]) -> tuple[dict[str, list[str]], dict[str, Any]]:
@@ -129,8 +140,8 @@ def _labels(readers: Mapping[str, Reader]) -> tuple[dict[str, list[str]], dict[s
     for name, reader in readers.items():
         dims[name] = []
         for dim, labels in reader.axes:
-            labels = np.array(list(labels))
-            taken = dim in (*readers, *dims[name], "chain", "draw", "step", "measure")
+            labels = _savable(np.array(list(labels)))
+            taken = dim in (*readers, *dims[name], "chain", "draw", "step")
             if taken or not np.array_equal(coords.get(dim, labels), labels):
                 dim = f"{name}_{dim}"
             dims[name].append(dim)
@@ -145,7 +156,7 @@ def _data_groups(table: pd.DataFrame, data: Data, columns: Axis | None) -> dict[
     covariates = (
         {}
         if X is None
-        else {x if isinstance(x, str) else f"x{x}": X[x].to_numpy(copy=True) for x in X}
+        else {x if isinstance(x, str) else f"x{x}": _savable(X[x].to_numpy(copy=True)) for x in X}
     )
     row = (
         index.name
@@ -153,7 +164,7 @@ def _data_groups(table: pd.DataFrame, data: Data, columns: Axis | None) -> dict[
         else "row"
     )
     axes = [Axis(row, index), *([columns] if columns else [])]
-    coords = {axis.name: axis.labels.to_numpy() for axis in axes}
+    coords = {axis.name: _savable(axis.labels.to_numpy()) for axis in axes}
     groups = {"observed_data": dataset({name: y}, {name: list(coords)}, coords, sample_dims=())}
     if covariates:
         groups["constant_data"] = dataset(

@@ -306,3 +306,19 @@ def test_a_result_with_labels_saves(rng, tmp_path):
     with xr.open_datatree(tmp_path / "result.nc") as saved:
         assert saved.posterior.outcome.to_numpy().tolist() == ["heads", "tails"]
         assert repr(mgp.diagnose(saved)) == repr(mgp.diagnose(idata))
+
+
+@any_caveat
+@pytest.mark.filterwarnings("ignore:.*missing values")
+def test_a_model_with_missing_responses_keeps_its_covariates(rng):
+    x, seen = rng.normal(size=40), []
+    y = np.where(np.arange(40) % 8, rng.normal(x), np.nan)
+
+    def predictor(y, X, new, rng):
+        seen.append(X[:35])
+        return stats.norm(new[:, 0])
+
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b") * x, observed=y)
+        fit(rng, engine=mgp.BlackBox(predictor), horizon=2, **FEW)
+    np.testing.assert_array_equal(seen[-1], x[~np.isnan(y), None])

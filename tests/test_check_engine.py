@@ -169,3 +169,10 @@ def test_bad_input(rng):
             mgp.check_engine(mgp.Gaussian(), y, **options)
     with pytest.raises(mgp.UnsupportedModelError, match="group effect"):
         mgp.check_engine(mgp.Parametric(), model=varying_means(y))
+
+
+def test_weighted_rows_are_no_misfit(rng):
+    y = rng.normal(size=100)
+    report = check(rng, mgp.BayesianBootstrap(weights=np.where(y > 0, 4, 1)), y, **STRICT)
+    assert report.ok
+    assert "fit was not tested" in repr(report)

@@ -1,5 +1,8 @@
 """Posteriors side by side, and coverage over repeated data sets."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -158,3 +161,32 @@ def test_refusals_are_counted_and_other_errors_raised(rng):
     for truth, message in [({"other": 0}, "names among"), ({"m": [0, 1]}, "its truth has 2")]:
         with pytest.raises(ValueError, match=message):
             study(normal_draws(1), rng, truth)
+
+
+def test_sampling_weights_are_not_approximation_error(rng):
+    y = rng.normal(size=200)
+    ours = fit(rng, normal_mean(y), engine=mgp.Robust(weights=np.where(y > 0, 4, 1)))
+    table = mgp.compare_posteriors({"NUTS": exact(rng, y), "ours": ours})
+    assert "only ours uses the sampling weights" in table.conclusion
+
+
+def test_a_labelled_truth_is_matched_by_label(rng):
+    def method(y, rng):
+        X = pd.DataFrame({"arm": ["c", "t"] * 12})
+        return resample(
+            rng, y[:24] + 5 * (X.arm == "t"), mgp.Gaussian(), {"m": F.mean(by="arm")}, X
+        )
+
+    table = study(method, rng, {"m": pd.Series({"t": 5.0, "c": 0.0})}, datasets=10)
+    assert (table.bias.abs() < ERRORS / 120**0.5).all()
+
+
+def test_a_study_in_threads_leaves_later_warnings_on(rng):
+    def method(y, rng):
+        return resample(rng, y, mgp.Gaussian(), {"m": F.mean()}, horizon=3, draws=20)
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        with ThreadPoolExecutor(3) as threads:
+            study(method, rng, datasets=30, executor=threads)
+        method(rng.normal(size=25), rng)
+    assert sum(x.category is mgp.ReliabilityWarning for x in caught) == 1

@@ -1,5 +1,7 @@
 """The verdict on a result, and the warning that it gives when it is drawn."""
 
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from scipy import stats
+from sklearn.tree import DecisionTreeClassifier
 
 import pymc_mgp as mgp
 from pymc_mgp import functionals as F
@@ -219,3 +222,51 @@ def test_bad_input(rng):
         mgp.diagnose(xr.DataTree())
     with pytest.raises(ValueError, match="var_names"):
         mgp.diagnose(resample(rng, rng.normal(size=20), mgp.Gaussian(), MEAN), ["other"])
+
+
+def test_a_certain_classifier_is_too_narrow(rng):
+    x, engine = rng.normal(size=60), mgp.BlackBoxCopula(DecisionTreeClassifier())
+    for asked in (F.mean(at=0.0), F.probability(at=0.0)):
+        warned(
+            "is certain", partial(resample, rng, rng.logistic(size=60) < x, engine, {"p": asked}, x)
+        )
+
+
+def test_too_few_draws_raise_no_alarm(rng):
+    for each in rng.spawn(30):
+        assert mgp.diagnose(
+            resample(each, rng.normal(size=40), mgp.Gaussian(), MEAN, draws=2, chains=1)
+        ).ok
+
+
+def test_shrinking_many_coefficients_is_no_bias(rng):
+    X = rng.normal(size=(60, 30))
+    with pm.Model():
+        y = pm.Data("y_data", np.zeros(60))
+        pm.Normal("y", X @ pm.Normal("b", 0, 0.2, shape=30), pm.HalfNormal("sigma", 2), observed=y)
+        pm.set_data({"y_data": rng.normal(X @ rng.normal(0, 0.2, 30))})
+        with warnings.catch_warnings(action="ignore", category=mgp.ReliabilityWarning):
+            table = mgp.diagnose(fit_parametric(rng, draws=100)).table
+    assert "biased" not in table.verdict["sigma"]
+
+
+def test_verdicts_follow_the_labels_of_a_reordered_posterior(rng):
+    y = np.append(evenly(stats.norm(0, 1), 300), evenly(stats.norm(0, 2), 300))
+    X, engine = pd.DataFrame({"arm": ["a"] * 300 + ["b"] * 300}), mgp.ConjugateNormal(0, 100)
+    idata = warned("narrow", lambda: resample(rng, y, engine, {"m": F.mean(by="arm")}, X))
+    idata["posterior"] = idata.posterior.to_dataset().sel(arm=["b", "a"])
+    assert mgp.diagnose(idata).table.verdict.to_dict() == {"m[b]": "too_narrow", "m[a]": "ok"}
+
+
+@pytest.mark.parametrize("sampler", [fit, fit_by_step])
+def test_the_statistics_gain_one_dimension_and_allow_empty_variables(rng, sampler, tmp_path):
+    with pm.Model():
+        pm.Normal("nothing", shape=0)
+        mean = pm.Normal("b", shape=3)[np.arange(90) % 3]
+        pm.Normal("y", mean, pm.HalfNormal("a", 2), observed=evenly(stats.norm(), 90))
+        idata = sampler(rng)
+    idata.to_netcdf(tmp_path / "result.nc")
+    assert len(idata.sample_stats.dims) == 3
+    assert set(mgp.diagnose(idata).table.dropna().index) == {"a", "b[0]", "b[1]", "b[2]"}
+    empty = resample(rng, rng.normal(size=20), mgp.Gaussian(), {"f": lambda v, w: np.zeros(0)})
+    assert mgp.diagnose(empty).table.empty

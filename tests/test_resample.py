@@ -248,3 +248,39 @@ def test_paths_of_a_model(rng):
         idata.paths.theta.var(("chain", "draw")), 1 / 21 - 1 / (21 + steps), rtol=0.11, atol=1e-12
     )
     assert_moments(idata, "theta", y.sum() / 21, 21**-0.5)
+
+
+@pytest.mark.parametrize("setting", ["clusters", "weights"])
+def test_a_setting_per_row_in_another_order_is_refused(rng, setting):
+    table = pd.DataFrame({"y": rng.normal(size=200), "k": 1 + np.arange(200) // 2})
+    with pytest.raises(ValueError, match=f"`{setting}` and `y`.*different orders"):
+        resample(rng, table.y, mgp.BayesianBootstrap(**{setting: table.k[::-1]}), MEAN)
+
+
+def test_a_regression_line_stops_at_a_bound_and_does_not_turn_back(rng):
+    x = rng.uniform(1, 5, 2000)
+    y, engine = np.abs(x - 0.9 + rng.normal(0, 0.3, 2000)), mgp.QuantileRegression()
+    low = flat(resample(rng, y, engine, {"q": F.quantile(0.02, at=[0.9, 1.1, 1.3, 2])}, x), "q")
+    assert (low >= 0).all()
+    assert (np.diff(low.mean(axis=0)) >= 0).all()
+    with pytest.raises(ValueError, match="outside the bounds"):
+        resample(rng, y, engine, {"m": F.mean(at=-1)}, x)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.cut(np.arange(40), 2),
+        pd.period_range("2020", periods=2, freq="Y").repeat(20),
+        pd.date_range("2020", periods=2, tz="UTC").repeat(20),
+        pd.array([True, False] * 20, dtype="boolean"),
+    ],
+    ids=lambda x: str(x.dtype),
+)
+def test_any_group_or_row_labels_save(rng, labels, tmp_path):
+    X = pd.DataFrame({"k": labels}, index=labels)
+    y = pd.Series(rng.normal(size=40), X.index)
+    idata = resample(rng, y, URN, {"m": F.mean(by="k")}, X, draws=5)
+    idata.to_netcdf(tmp_path / "result.nc")
+    saved = xr.load_datatree(tmp_path / "result.nc")
+    xr.testing.assert_equal(saved.posterior.m, idata.posterior.m)

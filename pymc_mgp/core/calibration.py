@@ -4,6 +4,7 @@ Frazier and Wang (2026), "Concentration and calibration in predictive Bayesian i
 arXiv:2605.00455.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -30,7 +31,7 @@ LOWEST_RATIO = 0.7
 
 # A functional that is not linear in the population leaves its start even under a martingale.
 LINEAR_DRIFT, CURVED_DRIFT = 0.5, 1.5
-_FALSE_ALARMS = 0.005
+_FALSE_ALARMS, _FEWEST_DRAWS = 0.005, 10
 # The least share of the data's variance by which an engine's value may differ from the data's.
 _LEAST_GAP_VARIANCE = 0.3
 
@@ -45,15 +46,17 @@ def standard_errors_allowed(tests: int, false_alarms: float = _FALSE_ALARMS) -> 
 
 def with_draws(error: Any, count: float) -> Any:
     """Add the error of a variance's logarithm from so many draws, with its long lower tail."""
-    return np.hypot(error, np.sqrt(2 / count) + 2.5 / count)
+    return np.hypot(error, np.sqrt(2 / count) + 2.5 / count if count >= _FEWEST_DRAWS else np.inf)
 
 
-def gap_noise(explained: Array) -> Array:
+def gap_noise(explained: Array, count: float = np.inf) -> Array:
     """The spread of a sound gap, if the engine's value has this share of the data's variance.
 
     An efficient estimate is uncorrelated with its difference from another (Hausman 1978).
+    ``count`` is the number of draws that the engine's value is the mean of.
     """
-    return np.sqrt(np.maximum(1 - explained, _LEAST_GAP_VARIANCE))
+    simulation = explained / count if count >= _FEWEST_DRAWS else np.inf
+    return np.sqrt(np.maximum(1 - explained, _LEAST_GAP_VARIANCE) + simulation)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +94,24 @@ class Calibration:
         )
         columns = [getattr(self, name) for name in COLUMNS[:-1]]
         return np.stack(np.broadcast_arrays(*columns, problems), axis=-1, dtype=np.float32)
+
+
+def packed(calibrations: Mapping[str, Array], variables: Iterable[str]) -> Array:
+    """Each chain's calibrations as one vector, so that ``sample_stats`` gains one dimension only.
+
+    Every element's columns follow its variable's place among the sorted ``variables``.
+    """
+    places, parts = sorted(variables), []
+    for name, chains in calibrations.items():
+        rows = chains.reshape(len(chains), chains[0].size // len(COLUMNS), len(COLUMNS))
+        parts.append(np.insert(rows, 0, places.index(name), axis=2))
+    return np.concatenate(parts, axis=1).reshape(len(parts[0]), -1)
+
+
+def unpacked(chains: Array, variables: Iterable[str]) -> dict[str, Array]:
+    rows = chains.reshape(len(chains), -1, 1 + len(COLUMNS))
+    found = {name: rows[:, rows[0, :, 0] == j, 1:] for j, name in enumerate(sorted(variables))}
+    return {name: pooled(x) for name, x in found.items() if x.size}
 
 
 def pooled(chains: Array) -> Array:

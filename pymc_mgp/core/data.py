@@ -71,8 +71,15 @@ class Data:
 
     def covariates(self) -> tuple[Array, Array]:
         """``X`` and the values to condition on, both standardised by the columns of ``X``."""
+        assert self.X is not None
+        for column, values in self.X.items():
+            if pd.api.types.infer_dtype(np.asarray(values)) == "string":
+                raise ValueError(
+                    f"Column {column!r} of `X` is text, and this engine needs numbers. Encode it, "
+                    "as with pd.get_dummies(X, drop_first=True)."
+                )
         X = numbers("X", self.X)
-        for column in self.X.columns[np.ptp(X, axis=0) == 0] if self.X is not None else ():
+        for column in self.X.columns[np.ptp(X, axis=0) == 0]:
             raise ValueError(f"Column {column!r} of `X` is constant. Leave it out.")
         at = X[:0] if self.needs.at is None else numbers("at", self.needs.at)
         return (X - X.mean(axis=0)) / X.std(axis=0), (at - X.mean(axis=0)) / X.std(axis=0)

@@ -143,3 +143,9 @@ class Engine(ABC):
     @abstractmethod
     def fit(self, data: Any) -> Fitted:
         """Fit to the data, or raise if no trustworthy posterior can come of them."""
+
+
+def not_an_engine(given: Any) -> TypeError:
+    wrap = " Wrap a predictor in mgp.BlackBox." * (hasattr(given, "predict") or callable(given))
+    wrap = " Call it, to make one." if isinstance(given, type) else wrap
+    return TypeError(f"`engine` must be an engine such as mgp.Robust(), got {given!r:.60}.{wrap}")

@@ -11,7 +11,7 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.problems import Caveat
 
 FORMAT_VERSION = 2
-SOURCE_PREFIX, CALIBRATION_PREFIX = "source_", "calibration_"
+SOURCE_PREFIX = "source_"
 
 
 class Source(IntEnum):
@@ -57,6 +57,8 @@ class Record:
     caveats: tuple[Caveat, ...] = ()
     independent_paths: float = np.inf
     """How many paths' worth of Monte Carlo error remains, however many are drawn."""
+    weighted: bool = False
+    """Whether sampling weights made the population another than the rows' own."""
     pointwise: bool = False
     """Whether draws at different covariate values are unrelated."""
     yardstick: Any = None
@@ -84,6 +86,7 @@ class Record:
             "pareto_k": np.float64(self.pareto_k),
             "effective_particles": np.float64(self.effective_particles),
             "priors": np.int8(self.priors),
+            "weighted": np.int8(self.weighted),
             "problems": np.int32(sum({caveat.problem.value for caveat in self.caveats})),
             **sources,
         }

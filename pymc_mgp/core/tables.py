@@ -1,5 +1,6 @@
 """Read a user's ``y`` and ``X``, and check that an engine can take them."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,17 @@ import pandas as pd
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data, as_frame, checked, numbers
-from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.engine import Engine, not_an_engine
 
 
 def read_rows(y: Any, X: Any, engine: Engine) -> tuple[Data, pd.DataFrame]:
     """The checked data, and ``y`` as a table with its labels."""
     if not isinstance(engine, Engine):
-        raise TypeError(f"`engine` must be an engine such as mgp.Copula(), got {engine!r}.")
+        raise not_an_engine(engine)
     table = as_frame("y", y)
-    frame = None if X is None else _covariates(X, y, table)
+    frame = None if X is None else _covariates(X, table)
+    settings = {name: getattr(engine, name, None) for name in ("clusters", "weights")}
+    _check_aligned({"y": y, "X": X, **settings})
     column = table if table.shape[1] > 1 else table.iloc[:, 0] if table.size else []
     codes, labels = _coded(column) if engine.takes_labels else (column, None)
     data = Data(checked(numbers("y", codes)), frame, labels=labels)
@@ -34,17 +37,23 @@ def _coded(column: Any) -> tuple[Any, Array | None]:
     return np.where(coded.codes < 0, np.nan, coded.codes), coded.categories.to_numpy(dtype=object)
 
 
-def _covariates(X: Any, y: Any, table: pd.DataFrame) -> pd.DataFrame:
+def _check_aligned(given: dict[str, Any]) -> None:
+    """Rows are matched by position, which is a slip if their labels say otherwise."""
+    labelled = {k: x.index for k, x in given.items() if isinstance(x, pd.Series | pd.DataFrame)}
+    for (first, a), (second, b) in pairwise(labelled.items()):
+        if len(a) == len(b) and not a.equals(b) and set(a) == set(b):
+            raise ValueError(
+                f"`{second}` and `{first}` have the same row labels in different orders. Align "
+                "them first."
+            )
+
+
+def _covariates(X: Any, table: pd.DataFrame) -> pd.DataFrame:
     frame = as_frame("X", X)
     if len(frame) != len(table):
         raise ValueError(f"`X` has {len(frame)} rows, but `y` has {len(table)}.")
     if not frame.columns.is_unique or frame.shape[1] == 0:
         raise ValueError(f"`X` must have columns with distinct names, got {list(frame.columns)}.")
-    labelled = all(isinstance(given, pd.Series | pd.DataFrame) for given in (y, X))
-    if labelled and not frame.index.equals(table.index) and set(frame.index) == set(table.index):
-        raise ValueError(
-            "`X` and `y` have the same row labels in different orders. Align them first."
-        )
     for column in frame.columns[frame.isna().any()]:
         raise ValueError(
             f"Column {column!r} of `X` has missing (NaN) values. Drop or fill those rows."

@@ -154,9 +154,18 @@ class _RowsOwn:
             ),
             ratio_error=with_draws(self.error, count),
             gap=(centre - self.value) / np.sqrt(unit),
-            gap_error=np.sqrt(gap_noise(drawn / reached / unit) ** 2 + drawn / unit / count),
+            gap_error=gap_noise(drawn / reached / unit, count),
             width=np.sqrt(drawn / unit) + rounding,
         )
+
+
+def _certain(functional: Functional, draws: Array, y: Array) -> Calibration:
+    """No rows measure a mean or a chance at given covariates, but none can make it certain."""
+    fixed = draws.std(axis=0) < 1e-6 * y.std()
+    fixed &= draws[0] > 0.5 if functional.for_outcomes else functional.kind == "mean"
+    return Calibration(
+        variance_ratio=np.where(fixed, 0.0, np.nan), ratio_error=with_draws(0.0, len(draws))
+    )
 
 
 class AgainstRows:
@@ -166,12 +175,13 @@ class AgainstRows:
         self, readers: Mapping[str, Reader], starts: Mapping[str, Array], data: Data, loop: Any
     ) -> None:
         self._kinds = {name: reader.functional.kind for name, reader in readers.items()}
+        self._at = {k: x.functional for k, x in readers.items() if x.first_point is not None}
         self._starts, self._data, self._record = starts, data, loop.record
         self._linear = () if loop.by_parameters else _LINEAR
         self._own: dict[str, _RowsOwn] = {}
         family = cache(lambda: loop.reference(1) if loop.may_be_parametric else None)
         for name, reader in readers.items():
-            measurable = self._kinds[name] != "density" and reader.first_point is None
+            measurable = self._kinds[name] != "density" and name not in self._at
             if measurable and self._record.spread is not Spread.BOOTSTRAP:
                 start = family()
                 # A user's function need not work on any population but the engine's.
@@ -190,6 +200,8 @@ class AgainstRows:
             compared = Calibration()
             if name in self._own:
                 compared = self._own[name].compared(draws[name], reached, independent)
+            elif name in self._at:
+                compared = _certain(self._at[name], draws[name], y)
             elif self._record.spread is Spread.BOOTSTRAP:
                 compared = Calibration(variance_ratio=reached + np.isfinite(independent), gap=0.0)
             least = one_row.get(kind or "", 0.0)

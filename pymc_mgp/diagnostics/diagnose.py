@@ -81,11 +81,8 @@ def diagnose(idata: xr.DataTree, var_names: Sequence[str] | None = None) -> Repo
 
 
 def _table(idata: xr.DataTree, names: list[str], sources: pd.DataFrame) -> pd.DataFrame:
-    parts = [
-        results.calibration_table(idata, [name]).assign(source=sources.source.get(name))
-        for name in names
-    ]
-    table = pd.concat(parts)
+    table = results.calibration_table(idata, names)
+    table["source"] = table.variable.map(sources.source)
     table["coverage"] = implied_coverage(table.variance_ratio.to_numpy())
     ratio = table.variance_ratio
     sound = np.select(

@@ -1,7 +1,9 @@
 """Put a fit's problems into words: for the warning when it is drawn, and for its report."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -10,6 +12,18 @@ from pymc_mgp.core.calibration import COLUMNS, LOWEST_RATIO, implied_coverage
 from pymc_mgp.core.errors import ReliabilityWarning
 from pymc_mgp.core.problems import Caveat, Problem
 from pymc_mgp.core.record import Priors, Record
+
+_silent = ContextVar("silent", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For this thread alone, which ``warnings.catch_warnings`` cannot promise."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def horizon_caveats(reached: float) -> list[Caveat]:
@@ -25,7 +39,9 @@ def _flagged(
 ) -> tuple[str, Array] | None:
     """The variables that have the problem, and one column's values where they have it."""
     values = {
-        name: x[..., COLUMNS.index(column)][x[..., -1].astype(int) & problem.value > 0]
+        name: x[..., COLUMNS.index(column)][
+            np.nan_to_num(x[..., -1]).astype(int) & problem.value > 0
+        ]
         for name, x in calibrations.items()
     }
     names = [repr(name) for name, x in values.items() if x.size]
@@ -43,10 +59,13 @@ def calibration_caveats(calibrations: Mapping[str, Array], priors: Priors) -> li
         caveats.append(Caveat(Problem.DRIFT, text))
     if found := _flagged(calibrations, Problem.TOO_NARROW, "variance_ratio"):
         ratio, way_out = found[1].min(), "Robust()" if priors else "BayesianBootstrap()"
+        advice = f"{way_out} follows the data's spread."
+        if ratio == 0:
+            advice = "The engine is certain; calibrate a classifier that predicts 0 or 1."
         text = (
             f"The intervals of {found[0]} are too narrow: the engine's variance is as little as "
             f"{ratio:.2f} of the data's, so 95% intervals cover about "
-            f"{implied_coverage(ratio):.0%}. {way_out} follows the data's spread."
+            f"{implied_coverage(ratio):.0%}. {advice}"
         )
         caveats.append(Caveat(Problem.TOO_NARROW, text))
     if found := _flagged(calibrations, Problem.BIASED, "gap"):
@@ -67,5 +86,5 @@ def warn(
         *horizon_caveats(reached),
         *calibration_caveats(calibrations, record.priors),
     ]
-    if text := " ".join(caveat.text for caveat in caveats):
+    if (text := " ".join(caveat.text for caveat in caveats)) and not _silent.get():
         warnings.warn(text, ReliabilityWarning, stacklevel=stacklevel + 1)

@@ -4,7 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_mgp.core.record import SOURCE_PREFIX, Source, Spread
-from pymc_mgp.diagnostics.results import statistics
+from pymc_mgp.diagnostics.results import statistics, variables
 
 
 def provenance(idata: xr.DataTree) -> pd.DataFrame:
@@ -28,8 +28,11 @@ def provenance(idata: xr.DataTree) -> pd.DataFrame:
     def label(codes: type[Source] | type[Spread], name: str) -> str:
         return codes(int(stats[name].values.flat[0])).name.lower().replace("_", " ")
 
-    names = [str(name) for name in stats if str(name).startswith(SOURCE_PREFIX)]
+    names = variables(stats)
     return pd.DataFrame(
-        {"source": [label(Source, name) for name in names], "spread": label(Spread, "spread")},
-        index=pd.Index([name.removeprefix(SOURCE_PREFIX) for name in names], name="variable"),
+        {
+            "source": [label(Source, SOURCE_PREFIX + name) for name in names],
+            "spread": label(Spread, "spread"),
+        },
+        index=pd.Index(names, name="variable"),
     ).sort_index()

@@ -1,6 +1,5 @@
 """How often a method's intervals hold the truth, over repeated data sets."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
@@ -15,10 +14,11 @@ from pymc.util import RandomState, get_random_generator
 
 from pymc_mgp.core.calibration import standard_errors_allowed
 from pymc_mgp.core.data import numbers
-from pymc_mgp.core.errors import ReliabilityWarning, UnsupportedModelError
+from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.executors import check_executor, in_order
-from pymc_mgp.core.output import dataset, progress_bar
+from pymc_mgp.core.output import SAMPLE_DIMS, dataset, progress_bar
 from pymc_mgp.core.plan import check_count
+from pymc_mgp.diagnostics.findings import silenced
 from pymc_mgp.diagnostics.report import Table
 from pymc_mgp.diagnostics.results import flat_draws
 from pymc_mgp.functionals.base import takes
@@ -36,6 +36,20 @@ def _posterior(result: Any) -> xr.Dataset:
     raise TypeError(f"`fit` must return a result or a dict of draws, got {type(result).__name__}.")
 
 
+def _aligned(truth: Any, variable: xr.DataArray) -> Any:
+    """A labelled truth, in the order of the variable's own labels."""
+    dims = [dim for dim in variable.dims if dim not in SAMPLE_DIMS]
+    if isinstance(truth, pd.Series | pd.DataFrame) and truth.ndim == len(dims):
+        by_position = all(isinstance(axis, pd.RangeIndex) for axis in truth.axes)
+        truth = truth if by_position else xr.DataArray(truth, dims=dims)
+    if not isinstance(truth, xr.DataArray) or not truth.indexes:
+        return truth
+    try:
+        return truth.sel({dim: variable[dim] for dim in dims}).transpose(*dims)
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"The truth of {variable.name!r} has other labels: {error}") from error
+
+
 def _score(posterior: xr.Dataset, truth: Any, prob: float) -> pd.DataFrame:
     """One fit's interval against the truth, with a row for each element."""
     if not isinstance(truth, Mapping):
@@ -45,7 +59,7 @@ def _score(posterior: xr.Dataset, truth: Any, prob: float) -> pd.DataFrame:
     tables = []
     for name, given in truth.items():
         draws, labels = flat_draws(posterior[name])
-        true = numbers("truth", given).ravel()
+        true = numbers("truth", _aligned(given, posterior[name])).ravel()
         if len(true) not in (1, len(labels)):
             raise ValueError(f"{name!r} has {len(labels)} elements, but its truth has {len(true)}.")
         if not np.isfinite(draws).all():
@@ -73,7 +87,7 @@ class _Trial:
         data = self.simulate(for_data)
         truth = self.truth(data) if callable(self.truth) else self.truth
         found: dict[str, pd.DataFrame | UnsupportedModelError] = {}
-        with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+        with silenced():
             for name, fit in self.fits.items():
                 try:
                     result = fit(data, deepcopy(for_fit)) if takes(fit, 2) else fit(data)

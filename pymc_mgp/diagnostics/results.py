@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.core.calibration import COLUMNS, pooled
+from pymc_mgp.core.calibration import COLUMNS, unpacked
 from pymc_mgp.core.output import SAMPLE_DIMS
-from pymc_mgp.core.record import CALIBRATION_PREFIX, FORMAT_VERSION
+from pymc_mgp.core.record import FORMAT_VERSION, SOURCE_PREFIX
 
 
 def is_ours(idata: xr.DataTree) -> bool:
@@ -18,7 +18,9 @@ def is_ours(idata: xr.DataTree) -> bool:
 
 
 def statistics(idata: xr.DataTree) -> xr.Dataset:
-    if not isinstance(idata, xr.DataTree) or not is_ours(idata):
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(f"Expected a result, got {idata!r:.60}. xarray.load_datatree reads a file.")
+    if not is_ours(idata):
         raise ValueError("This is not a result with `sample_stats` from pymc_mgp.")
     stats = idata["sample_stats"].to_dataset()
     if (version := first(stats, "format_version")) > FORMAT_VERSION:
@@ -36,17 +38,25 @@ def reached(stats: xr.Dataset) -> float:
     return first(stats, "simulated_share") if np.isfinite(first(stats, "horizon")) else 1.0
 
 
+def variables(stats: xr.Dataset) -> list[str]:
+    """The free variables, or the functionals."""
+    names = map(str, stats)
+    return [name.removeprefix(SOURCE_PREFIX) for name in names if name.startswith(SOURCE_PREFIX)]
+
+
 def calibrations(idata: xr.DataTree) -> dict[str, Array]:
+    stats, posterior = statistics(idata), idata["posterior"].to_dataset()
     if "calibration" in idata.children:
-        return {str(name): x.to_numpy() for name, x in idata["calibration"].data_vars.items()}
-    found = {}
-    for name, values in statistics(idata).data_vars.items():
-        if str(name).startswith(CALIBRATION_PREFIX):
-            own = [dim for dim in values.dims if dim not in SAMPLE_DIMS]
-            once = values.isel({"draw": slice(1)}, missing_dims="ignore").transpose(..., *own)
-            chains = once.to_numpy().reshape(-1, *(values.sizes[dim] for dim in own))
-            found[str(name).removeprefix(CALIBRATION_PREFIX)] = pooled(chains)
-    return found
+        stored = idata["calibration"].to_dataset()
+        shared = [dim for dim in stored.indexes if dim in posterior.indexes]
+        # The user may have selected from the posterior since.
+        moved = [dim for dim in shared if not stored.indexes[dim].equals(posterior.indexes[dim])]
+        stored = stored.reindex({dim: posterior.indexes[dim] for dim in moved})
+        return {str(name): x.to_numpy() for name, x in stored.data_vars.items()}
+    if "calibration" not in stats:
+        return {}
+    once = stats["calibration"].isel({"draw": 0}, missing_dims="ignore")
+    return unpacked(np.atleast_2d(once), variables(stats))
 
 
 def flat_draws(variable: xr.DataArray) -> tuple[Array, list[str]]:
@@ -77,5 +87,5 @@ def calibration_table(idata: xr.DataTree, names: Sequence[str]) -> pd.DataFrame:
         values = stored.get(name, np.empty((0, len(COLUMNS)))).reshape(-1, len(COLUMNS))
         if len(values) != len(labels):
             values = np.full((len(labels), len(COLUMNS)), np.nan)
-        tables.append(pd.DataFrame(values.astype(float), labels, COLUMNS))
+        tables.append(pd.DataFrame(values.astype(float), labels, COLUMNS).assign(variable=name))
     return pd.concat(tables).rename_axis("parameter")

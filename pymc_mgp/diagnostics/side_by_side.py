@@ -15,7 +15,7 @@ from pymc_mgp.diagnostics import results as read
 from pymc_mgp.diagnostics.report import Table
 
 _ENDS = np.array([0.025, 0.975])
-_FALSE_ALARMS = 0.01
+_FALSE_ALARMS, _ENOUGH_ESS = 0.01, 400
 # Within these, in standard deviations and as a log ratio of widths, either posterior would serve.
 _SMALL_SHIFT, _SMALL_WIDENING = 0.25, 0.15
 
@@ -32,10 +32,17 @@ class _Posterior:
     """Whether the rows vary clearly more or less than the model says."""
     narrow: Array
     doubts: list[str]
+    weighted: bool
 
     @classmethod
     def of(cls, idata: xr.DataTree, names: list[str], like: xr.Dataset) -> "_Posterior":
         own = idata["posterior"].to_dataset()[names]
+        for name in names:
+            if set(own[name].dims) != set(like[name].dims):
+                raise ValueError(
+                    f"{name!r} has the dimensions {own[name].dims} in one result and "
+                    f"{like[name].dims} in another. Rename or squeeze them first."
+                )
         labelled = {dim: like[dim] for dim in like[names].dims if dim not in ("chain", "draw")}
         try:
             aligned = own.sel(labelled)
@@ -49,6 +56,7 @@ class _Posterior:
         )
         unknown = np.full(len(labels), np.nan)
         widening, misfit, narrow, doubts = np.ones(len(labels)), unknown > 0, unknown > 0, []
+        weighted = read.is_ours(idata) and read.first(read.statistics(idata), "weighted") == 1
         if read.is_ours(idata):
             stats = read.statistics(idata)
             ess = 1 / (1 / ess + np.nan_to_num(1 / read.first(stats, "effective_particles")))
@@ -62,7 +70,7 @@ class _Posterior:
             )
         else:
             doubts = _doubts(idata, chains)
-        return cls(np.sort(draws, axis=0), ess, labels, widening, misfit, narrow, doubts)
+        return cls(np.sort(draws, axis=0), ess, labels, widening, misfit, narrow, doubts, weighted)
 
     def width(self) -> tuple[Array, Array]:
         """Of the 95% intervals, and the Monte Carlo error of its logarithm."""
@@ -111,9 +119,11 @@ def _differences(base: _Posterior, other: _Posterior) -> pd.DataFrame:
     as_meant = centred & (np.abs(log_ratio - meant) < width_noise + 0.05 + 0.25 * np.abs(meant))
     # A Deterministic has no measure of its own, and inherits its parents' misfit.
     inherits = centred & differs & np.isnan(meant) & misfit.any()
+    widened = np.abs(meant) > np.where(differs, width_noise / 2, _SMALL_WIDENING)
+    reweighted = differs & (base.weighted != other.weighted)
     verdict = np.select(
-        [(misfit & as_meant) | inherits, ~differs, as_meant & (np.abs(meant) > width_noise / 2)],
-        ["misfit", "noise", "possible misfit"],
+        [reweighted, (misfit & as_meant) | inherits, as_meant & widened, ~differs],
+        ["weights", "misfit", "possible misfit", "noise"],
         "approximation",
     )
     columns = {"shift": shift, "width_ratio": np.exp(log_ratio), "distance": distance}
@@ -125,6 +135,11 @@ def _explain(name: str, reference: str, found: pd.DataFrame, pair: list[_Posteri
         return ", ".join(rows.index[:4]) + (f" and {len(rows) - 4} more" if len(rows) > 4 else "")
 
     base, other = pair
+    if (found.verdict == "weights").any():
+        return [
+            f"{name} and {reference} describe different populations: only "
+            f"{name if other.weighted else reference} uses the sampling weights, so believe it."
+        ]
     lines, is_misfit = [], (found.verdict == "misfit").to_numpy()
     if is_misfit.any():
         follows = [(x.widening != 1)[is_misfit].any() and not x.narrow.any() for x in pair]
@@ -151,7 +166,9 @@ def _explain(name: str, reference: str, found: pd.DataFrame, pair: list[_Posteri
             f"{name} differs from {reference} beyond Monte Carlo noise for {listed(rows)}, and "
             f"misfit does not explain it. {'The gap is small: either serves.' if small else advice}"
         )
-    return lines or [f"{name} agrees with {reference} to within Monte Carlo noise."]
+    ess = np.nanmin([base.ess, other.ess], initial=np.inf)
+    coarse = f" With an ESS of {ess:.0f}, that hides much." * int(ess < _ENOUGH_ESS)
+    return lines or [f"{name} agrees with {reference} to within Monte Carlo noise.{coarse}"]
 
 
 def _variables(results: Mapping[str, xr.DataTree], var_names: Sequence[str] | None) -> list[str]:
@@ -170,8 +187,11 @@ def side_by_side(
     var_names: Sequence[str] | None,
     seconds: Mapping[str, float] | None = None,
 ) -> Table:
-    if not isinstance(results, Mapping) or len(results) < 2:
-        raise TypeError("`results` must be a dict of two or more results by name.")
+    if not isinstance(results, Mapping) or isinstance(results, xr.DataTree) or len(results) < 2:
+        raise TypeError(
+            "`results` must be a dict of two or more results by name. To run NUTS beside a "
+            "martingale posterior, leave it out, and pass any model as `model=`."
+        )
     for name, idata in results.items():
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
             raise TypeError(f"{name!r} is not a result with a `posterior` group.")

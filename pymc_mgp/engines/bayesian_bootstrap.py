@@ -96,7 +96,9 @@ class BayesianBootstrap(Engine):
         caveats = units.caveats(0) + _clusters_per_group(data, units)
         return Urn(
             observed=units.count,
-            record=Record(spread=Spread.BOOTSTRAP, caveats=caveats),
+            record=Record(
+                spread=Spread.BOOTSTRAP, caveats=caveats, weighted=self.weights is not None
+            ),
             counts=counts,
             read=partial(Reweighted, table)
             if data.X is None
@@ -158,6 +160,7 @@ class BayesianBootstrap(Engine):
             observed=units.count,
             record=Record(
                 spread=Spread.BOOTSTRAP,
+                weighted=self.weights is not None,
                 caveats=units.caveats(10 * size),
                 yardstick=measure_yardstick(density, peak, influence, peak.point, covariance),
             ),

@@ -79,7 +79,12 @@ class Robust(Engine):
             spread, (ratios, directions) = Spread.BLEND, _blend(influence, information, root)
         stretch = root @ (directions * np.sqrt(ratios)) @ directions.T @ np.linalg.inv(root)
         record = route.measured(density, (directions * ratios) @ directions.T, influence)
-        record = replace(record, spread=spread, caveats=units.caveats(2 * len(root)))
+        record = replace(
+            record,
+            weighted=units.weights is not None,
+            spread=spread,
+            caveats=units.caveats(2 * len(root)),
+        )
         return fitted.stretched(stretch, record)
 
 

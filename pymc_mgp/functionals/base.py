@@ -78,6 +78,8 @@ def _points(given: Any, X: pd.DataFrame) -> tuple[pd.DataFrame, list[Axis]]:
     """Covariate values as a table with the columns of ``X``; a lone scalar adds no axis."""
     if isinstance(given, pd.Series) and set(given.index) == set(X.columns) and X.shape[1] > 1:
         given = given.to_frame().T
+    if isinstance(given, pd.DataFrame) and given.index.name in set(X) - set(given):
+        given = given.assign(**{str(given.index.name): given.index})
     if isinstance(given, Mapping):
         given = dict(zip(given, np.broadcast_arrays(*map(np.atleast_1d, given.values()))))
     scalar = np.isscalar(given)

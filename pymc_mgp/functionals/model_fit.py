@@ -21,7 +21,7 @@ from pymc_mgp.model.influence import measure_influence
 from pymc_mgp.model.information import row_graphs
 from pymc_mgp.model.mode import Peak
 from pymc_mgp.model.other_modes import find_peaks
-from pymc_mgp.model.units import require_rows
+from pymc_mgp.model.units import observed_mask, require_rows
 from pymc_mgp.model.yardstick import Yardstick, measure_yardstick
 
 
@@ -66,7 +66,7 @@ class PopulationFit:
         [y] = Graph([], graphs.restate([rv])).bind(values)()
         shape = density.row_shapes[self._name]
         y = checked(y.reshape(-1, *y.shape[len(shape) :]).astype(float), repr(self._name))
-        X = _covariates(density, rv, shape)
+        X = _covariates(density, self._name)
         suits = engine.covariates == "optional" or (X is None) != (
             engine.covariates == "regression"
         )
@@ -119,11 +119,20 @@ class PopulationFit:
         return _best_fits(self._density, self._peak, objective, len(values))
 
 
-def _covariates(density: Density, rv: object, shape: tuple[int, ...]) -> pd.DataFrame | None:
+def _covariates(density: Density, name: str) -> pd.DataFrame | None:
     """Every column of data that the likelihood's parameters read, and that varies by row."""
     graphs, values, columns = density.graphs, density.data.values, []
+    rv, shape, mask = (
+        graphs.likelihoods[name],
+        density.row_shapes[name],
+        observed_mask(density, name),
+    )
     for root in graph_inputs(graphs.distribution(rv).owner.inputs):
         value = np.asarray(values.get(root, getattr(root, "data", None)))
+        # Where responses are missing, the covariates still have all the rows.
+        if mask is not None and value.ndim and value.shape[0] == len(mask):
+            along = value.shape[: mask.ndim] == mask.shape
+            value = value[mask] if along else value[np.nonzero(mask)[0]]
         if value.dtype.kind in "biuf" and value.ndim and value.shape[0] == shape[0]:
             per_row = value.reshape(
                 density.rows if value.shape[: len(shape)] == shape else shape[0], -1

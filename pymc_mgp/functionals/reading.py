@@ -40,8 +40,11 @@ class Reader:
             found["conditional"] = 1
             at = pd.DataFrame([x.conditions for x in self.selections])
             at = at.drop(columns=[] if functional.by is None else [functional.by])
+            at = at.loc[:, at.nunique() > 1]
             if at.shape[1] == 1 and at.dtypes.iloc[0].kind in "biuf":
                 groups = 1 if functional.by is None else len(self._outer[0].labels)
+                name = at.columns[0]
+                found["at_column"] = name if isinstance(name, str) else f"x{name}"
                 found["at_values"] = at.iloc[: len(at) // groups, 0].to_numpy(dtype=float)
         return found
 
@@ -90,7 +93,7 @@ class Reader:
 def read_all(readers: Mapping[str, Reader], population: Any, rng: Any = None) -> dict[str, Array]:
     found = {name: reader(population) for name, reader in readers.items()}
     for name, values in found.items():
-        failed = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+        failed = ~np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
         if failed.any():
             raise ValueError(
                 f"{name!r} is infinite or NaN on {failed.sum()} of {len(values)} paths. Check the "
@@ -100,10 +103,8 @@ def read_all(readers: Mapping[str, Reader], population: Any, rng: Any = None) ->
 
 
 def _functional(name: Any, given: Any, data: Data) -> Functional:
-    if not isinstance(name, str) or name in ("chain", "draw", "step", "measure"):
-        raise ValueError(
-            f"Functionals need names other than chain, draw, step and measure; got {name!r}."
-        )
+    if not isinstance(name, str) or name in ("chain", "draw", "step"):
+        raise ValueError(f"Functionals need names other than chain, draw and step; got {name!r}.")
     if getattr(given, "__module__", "").startswith("pymc_mgp.") and callable(given):
         raise TypeError(f"Call the functional for {name!r}: F.{given.__name__}(...).")
     if not (isinstance(given, Functional) or callable(given)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import numbers
+from pymc_mgp.core.populations.distribution import Distribution
 from pymc_mgp.functionals.base import Axis, Functional
 
 MOST_OUTCOMES = 100
@@ -84,9 +85,14 @@ def _for_outcomes(functional: Functional, values: Array, labels: Array) -> Funct
             f"{len(values):,} values. Use `cdf`."
         )
     points = np.concatenate([np.nextafter(values, -np.inf), values])
+
+    def shares(law: Distribution, X: Array | None) -> Array:
+        below, up_to = np.hsplit(law.cdf(points), 2)
+        return (up_to - below).clip(0, 1)
+
     return replace(
         functional,
-        make_statistic=lambda: lambda law, X: np.subtract(*np.hsplit(law.cdf(points), 2)[::-1]),
+        make_statistic=lambda: shares,
         axes=(Axis("outcome", labels),),
         points=points,
     )

@@ -19,7 +19,7 @@ type PerRow = Any
 """An array-like, the name of a ``pm.Data``, or a dict of either by observed variable."""
 
 
-def _observed_mask(density: Density, name: str) -> Array | None:
+def observed_mask(density: Density, name: str) -> Array | None:
     """Which of the user's rows remain in a variable that had missing values."""
     graphs, stem = density.graphs, name.removesuffix("_observed")
     if stem == name or stem not in graphs.variables:
@@ -31,7 +31,7 @@ def _observed_mask(density: Density, name: str) -> Array | None:
 
 def _aligned(values: Array, density: Density, name: str) -> Array | None:
     """Values for one likelihood's rows, from values for its leading axes."""
-    for mask in (np.ones(density.row_shapes[name], dtype=bool), _observed_mask(density, name)):
+    for mask in (np.ones(density.row_shapes[name], dtype=bool), observed_mask(density, name)):
         if mask is not None and values.ndim and values.shape == mask.shape[: values.ndim]:
             padded = values.reshape(values.shape + (1,) * (mask.ndim - values.ndim))
             return np.broadcast_to(padded, mask.shape)[mask]

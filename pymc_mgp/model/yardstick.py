@@ -50,7 +50,7 @@ class Yardstick:
                     variance_ratio=ratio,
                     ratio_error=with_draws(found.ratio_error, count),
                     gap=draws.mean(axis=0),
-                    gap_error=np.hypot(gap_noise(ratio / reached), np.sqrt(ratio / count)),
+                    gap_error=gap_noise(ratio / reached, count),
                     width=np.sqrt(ratio),
                 )
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
@@ -72,7 +72,7 @@ def measure_yardstick(
     """``covariance`` is the engine's, where the curvature is the identity; None if unknown."""
     size = len(peak.point)
     moved = density.variables(peak.point + _STEP * np.vstack([peak.root.T, -peak.root.T]))
-    ahead, behind = np.split(np.hstack([x.reshape(2 * size, -1) for x in moved.values()]), 2)
+    ahead, behind = np.split(np.hstack([x.reshape(2 * size, x[0].size) for x in moved.values()]), 2)
     along = (ahead - behind).T / (2 * _STEP)
     # An element that cannot move, such as a correlation matrix's diagonal, gets NaN throughout.
     lengths = np.linalg.norm(along, axis=1)
@@ -92,7 +92,10 @@ def measure_yardstick(
     ratio = np.nan if covariance is None else variance(covariance) / sampling
     # One Newton step takes the prior away, and finds the value that fits the rows best.
     unaided = map_eigenvalues(influence.prior, lambda values: 1 / np.maximum(1 - values, 0.01))
-    pull = along @ unaided @ (peak.root.T @ density.prior(peak.point[None])[1][0])
+    gradient, slopes = density.prior(peak.point[None])[1][0], along @ np.linalg.inv(peak.root)
+    pull = along @ unaided @ (peak.root.T @ gradient)
+    # Shrinking many coefficients moves the noise's scale too, but its own prior is not to blame.
+    blamed = np.abs(slopes @ gradient) > 0.5 * np.square(slopes).sum(axis=1)
     widening = variance(unaided)
     unit = np.sqrt(widening * np.maximum(sampling, 1))
     limit = Calibration(
@@ -100,13 +103,13 @@ def measure_yardstick(
         ratio_error=error,
         model_ratio=1 / sampling,
         gap=pull / unit,
-        gap_error=gap_noise(1 / widening),
+        gap_error=np.where(blamed, gap_noise(1 / widening), np.inf),
         width=np.sqrt(ratio * sampling) / unit,
         prior_share=variance(influence.prior),
     )
     return Yardstick(
         {name: x.shape[1:] for name, x in moved.items()},
-        (along / np.sqrt(sampling)[:, None]) @ np.linalg.inv(peak.root),
+        slopes / np.sqrt(sampling)[:, None],
         peak.point,
         np.atleast_2d(start),
         limit,

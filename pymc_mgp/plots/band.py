@@ -41,7 +41,7 @@ def plot_band(
     along : str, optional
         The dimension on the horizontal axis, whose labels must be numbers. The default is
         ``point``, or else ``at``, or else the variable's only one that is no ``by=`` column. With
-        several covariates, give ``at=`` a DataFrame that is indexed by the one that varies.
+        several covariates, only one should vary in ``at=``; the scatter shows all the rows.
     coords : dict, optional
         The labels to keep, by dimension.
     ci_prob, inner_prob : float

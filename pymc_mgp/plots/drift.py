@@ -94,7 +94,7 @@ def plot_drift(
     shade = {"color": COLOURS[0], "alpha": 0.24 / len(sources)}
     key = f"Monte Carlo\nerror ({inputs.percent(ci_prob)})"
     canvas.draw("band", marks.band, -noise, shade, key=key, high=noise, along="step")
-    zero = xr.zeros_like(moved.isel(step=0, method=0, missing_dims="ignore", drop=True))
+    zero = xr.zeros_like(moved.isel(dict.fromkeys(["step", *canvas.overlaid()], 0), drop=True))
     canvas.draw("zero", hline, zero, {"color": GREY, "width": 0.8}, aes=())
     line = {"color": COLOURS[0], "width": 2}
     canvas.draw("drift", marks.curve, moved, line, aes=marks.LINES, along="step")

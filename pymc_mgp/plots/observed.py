@@ -75,6 +75,8 @@ class Observed:
         free = [x for x in self.covariates if x not in self.groups.values()]
         if name == "at" and len(free) == 1:
             return free[0]
+        if name == "at":
+            return self._variable.attrs.get("at_column")
         return name if name in self.covariates else None
 
     def axis_name(self, along: Hashable) -> str:

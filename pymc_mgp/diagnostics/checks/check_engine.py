@@ -10,7 +10,7 @@ import pymc as pm
 from pymc.util import RandomState, get_random_generator
 
 from pymc_mgp.core.data import Data, checked, numbers
-from pymc_mgp.core.engine import Engine
+from pymc_mgp.core.engine import Engine, not_an_engine
 from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.plan import Plan, check_count
@@ -54,6 +54,7 @@ _PROBLEMS = {
     "fit": ("misfit", "The data do not look like the rows that it predicts ({})."),
 }
 _SKIPPED = {
+    "fit": "The fit was not tested, since weighted rows are not meant to look like the data.",
     "acid": "Δ_t was not measured, since the predictor gives draws and no distribution.",
     "order": "Order was not tested: a model ignores it, and settings given per row fix it.",
 }
@@ -160,13 +161,15 @@ def check_engine(
     if not 0 < numbers("level", level) < 1:
         raise ValueError(f"`level` must lie between 0 and 1, got {level!r}.")
     if not isinstance(engine, Engine):
-        raise TypeError(f"`engine` must be an engine such as mgp.Copula(), got {engine!r}.")
+        raise not_an_engine(engine)
     if (y is not None and model is not None) or (y is None and X is not None):
         raise ValueError("Give either `y`, with any `X`, or a `model`.")
     paths = None if paths is None else check_count("paths", paths, 20)
     horizon = None if horizon is None else check_count("horizon", horizon, 8)
     notes = ["Bagged was checked as the engine inside it."] * isinstance(engine, Bagged)
-    engine = engine.engine if isinstance(engine, Bagged) else engine
+    while isinstance(engine, Bagged):
+        engine = engine.engine
+    weighted = getattr(engine, "weights", None) is not None
 
     # Each check has its own generator, so that leaving one out changes no other.
     rng, for_traces, *others = get_random_generator(random_seed).spawn(2 + len(CHECKS))
@@ -184,7 +187,7 @@ def check_engine(
             ),
             "acid": lambda g: acid_tests(subject, _times(subject.rows), level, g),
             "order": lambda g: order_test(subject, traces, g),
-            "fit": lambda g: predictive_tests(subject, g),
+            "fit": lambda g: [] if weighted else predictive_tests(subject, g),
         }
         found = {name: runs[name](g) for name, g in zip(CHECKS, others) if name in checks}
         trace = drift_trace(traces) if traces else None

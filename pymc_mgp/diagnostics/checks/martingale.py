@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri, stdtr
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import PredictorError
-from pymc_mgp.core.special import normal_cdf
 from pymc_mgp.diagnostics.checks.subject import Finding, Subject, Trace
 
 _LAGS = range(2, 6)
@@ -42,9 +42,10 @@ def _tests(differences: Array, rng: np.random.Generator) -> tuple[Array, ...]:
     # Hall's (1992) cubic takes the skewness out of a t statistic.
     t, skew = mean / spread, np.mean(standard**3, axis=1)
     scores = np.sqrt(paths) * np.abs(t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6 / paths)
+    alone = 2 * stdtr(paths - 1, -scores)
+    scores = -ndtri(alone / 2)
     values, vectors = np.linalg.eigh(standard @ standard.T / paths)
     null = rng.standard_normal((_SIMULATIONS, len(mean))) @ (vectors * np.sqrt(values.clip(0))).T
-    alone = 2 * normal_cdf(-scores)
     together = (np.abs(null).max(axis=1)[:, None] >= scores).mean(axis=0)
     return mean, spread / np.sqrt(paths), alone, np.maximum(together, alone)
 
@@ -54,6 +55,8 @@ def martingale_tests(traces: dict[str, Trace], rng: np.random.Generator) -> list
     for name, trace in traces.items():
         values = _in_units(trace)
         differences["T1", name] = _halves(values)
+        # A learner can jump at first and then level off.
+        differences["T1, first steps", name] = _halves(values[:, : max(6, values.shape[1] // 8)])
         if trace.is_location:
             differences |= {(f"T2, lag {k}", name): _lagged(values, k) for k in _LAGS}
     figures = zip(*_tests(np.array(list(differences.values())), rng))

@@ -12,7 +12,7 @@ from pymc_mgp.engines.black_box.forecasts import Draws
 from pymc_mgp.engines.black_box.rollout import BlackBox, Rollout
 from pymc_mgp.engines.black_box.tables import Tables, stratified, uniforms
 
-_LEVELS, _POOL = 32, 16
+_LEVELS, _POOL, _FARTHEST = 32, 16, 6
 _BRANCHING_PATHS, _BRANCHES, _POINTS = 8, 8, 5
 
 
@@ -28,7 +28,8 @@ class PredictorSubject(Subject):
         self._scale = data.y if scale is None else scale
 
     def _moments(self, values: Array) -> dict[str, Array]:
-        z = (values - self._scale.mean()) / self._scale.std()
+        # A martingale keeps a clipped row's mean too, and one runaway path cannot swamp the rest.
+        z = np.clip((values - self._scale.mean()) / self._scale.std(), -_FARTHEST, _FARTHEST)
         return {"mean": z} | ({"second moment": z**2} if len(np.unique(self._scale)) > 2 else {})
 
     def _trace_batch(self, paths: int, steps: int, rng: np.random.Generator) -> Array:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from pytensor.tensor import TensorVariable
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data, numbers
@@ -60,9 +59,7 @@ def _step_size(i: Any, decay: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _MapPerPoint(RandomMap[Any]):
-    """The state has an axis for the points, each of which has a map of its own."""
-
+class _Maps(RandomMap[Any]):
     bases: list[_Predicted] = outside_graphs()
     X: Any = outside_graphs()
     decay: float
@@ -70,20 +67,10 @@ class _MapPerPoint(RandomMap[Any]):
     def rate(self, i: Any) -> Any:
         return _step_size(i, self.decay)
 
-    def init(self, paths: int, rng: np.random.Generator) -> State:
-        maps = super().init(paths * len(self.bases), rng)
-        return tuple(x.reshape(paths, len(self.bases), -1) for x in maps)
-
-    def draw(self, state: State, i: TensorVariable, rng: Any) -> TensorVariable:
-        return rng().normal(size=(state[0].shape[0], state[0].shape[1], 1))[1]
-
-    def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
-        maps = tuple(x.reshape((x.shape[0] * x.shape[1], x.shape[2])) for x in state)
-        return tuple(x.reshape(tuple(state[0].shape)) for x in super().limit(maps, stage, rng))
-
     def population(self, state: State) -> Any:
         def law(point: int) -> Warped:
-            return _WarpedPrediction(self.bases[point], state[0][:, point], state[1][:, point])
+            # The maps do not depend on the point, so each point borrows another path's.
+            return _WarpedPrediction(self.bases[point], *(np.roll(x, point, 0) for x in state))
 
         nothing = np.empty(0, dtype=int)
         return law(0) if self.X is None else Conditionals(self.X, law, 0, nothing, nothing)
@@ -153,6 +140,4 @@ class BlackBoxCopula(Engine):
             pointwise=len(oracle.asked_points) > 1,
         )
         bases = [_Predicted(law(j), fields["levels"]) for j in range(len(oracle.asked_points))]
-        return _MapPerPoint(
-            observed=rows, record=record, bases=bases, X=data.X, decay=decay, **fields
-        )
+        return _Maps(observed=rows, record=record, bases=bases, X=data.X, decay=decay, **fields)

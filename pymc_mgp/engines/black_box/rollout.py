@@ -19,7 +19,7 @@ from pymc_mgp.predictors.functions import as_predictor
 
 # On the way to the limit, a step adds this share of the rows so far, and loses as much variance.
 _STRIDE = 0.02
-_MOST_NUMBERS, _MOST_ROWS = 8_000_000, 20_000_000
+_MOST_NUMBERS, _MOST_ROWS, _NUMBERS_PER_POINT = 8_000_000, 20_000_000, 2000
 # N/12 rows, each seen 5 times, move an average of N rows as far as all later rows would.
 _ECHOED_SHARE, _ECHOES = 1 / 12, 5
 
@@ -38,11 +38,11 @@ class Rollout(Fitted[Any]):
 
     @property
     def numbers_per_path(self) -> int:
-        return self.expected_rows
+        return max(self.expected_rows, _NUMBERS_PER_POINT * len(self.oracle.asked_points))
 
     def block_size(self, paths: int) -> int:
         return int(
-            np.clip(_MOST_NUMBERS // self.expected_rows, 1, self.oracle.predictor.batch_size)
+            np.clip(_MOST_NUMBERS // self.numbers_per_path, 1, self.oracle.predictor.batch_size)
         )
 
     def planned(self, plan: Plan, read: Read, paths: int, shown: bool) -> tuple[Plan, Record]:

@@ -1,6 +1,8 @@
 """The copula engine in one dimension."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import cycle
 
 import numpy as np
 
@@ -19,27 +21,37 @@ from pymc_mgp.engines.margins import Scale
 _EXACT_ROWS, _BATCH_SHARE = 400, 0.03
 
 
-def _absorb_in_batches(
-    z: Array, order: Array, rho: float, grid: Array
-) -> tuple[float, Array, Array]:
-    """The recursion in time linear in the rows. Returns the likelihood, cdf and density."""
-    table = Table.of(rho, np.linspace(-4.75, 4.75, 400), coarseness=0.2)
-    cdf = normal_cdf(grid).clip(EDGE, 1 - EDGE)
-    pdf = np.maximum(np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), EDGE)
-    z, sizes = z[order], step_size(np.arange(1.0, len(order) + 1))
-    total, done, count = 0.0, 0, len(table.scores)
+def _batches(z: Array) -> list[tuple[Array, Array]]:
+    """Each batch's rows and step sizes. Sorted rows are several times quicker to interpolate."""
+    sizes, done, found = step_size(np.arange(1.0, len(z) + 1)), 0, []
     while done < len(z):
         batch = slice(done, done := done + 1 + int(_BATCH_SHARE * done))
-        total += np.log(np.interp(z[batch], grid, pdf)).sum()
+        order = np.argsort(z[batch])
+        found.append((z[batch][order], sizes[batch][order]))
+    return found
+
+
+@lru_cache(maxsize=20)
+def _fine_table(rho: float) -> Table:
+    return Table.of(rho, np.linspace(-4.75, 4.75, 400), coarseness=0.2)
+
+
+def _absorb_in_batches(
+    batches: list[tuple[Array, Array]], rho: float, grid: Array
+) -> tuple[float, Array, Array]:
+    """The recursion in time linear in the rows. Returns the likelihood, cdf and density."""
+    table = _fine_table(rho)
+    cdf = normal_cdf(grid).clip(EDGE, 1 - EDGE)
+    pdf = np.maximum(np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), EDGE)
+    total, count = 0.0, len(table.scores)
+    for z, sizes in batches:
+        total += np.log(np.interp(z, grid, pdf)).sum()
         # Each row is split between its two nearest scores in the table.
-        place = np.interp(
-            normal_score(np.interp(z[batch], grid, cdf)), table.scores, np.arange(count)
-        )
-        left, upper = place.astype(int), sizes[batch] * (place % 1)
-        weights = np.bincount(left, sizes[batch] - upper, count) + np.bincount(
-            left + 1, upper, count
-        )
-        weights *= (1 - np.prod(1 - sizes[batch])) / weights.sum()
+        place = np.interp(normal_score(np.interp(z, grid, cdf)), table.scores, np.arange(count))
+        left = place.astype(int)
+        upper = sizes * (place - left)
+        weights = np.bincount(left, sizes - upper, count) + np.bincount(left + 1, upper, count)
+        weights *= (1 - np.prod(1 - sizes)) / weights.sum()
         kept = 1 - weights.sum()
         pdf = pdf * (kept + np.interp(cdf, table.levels, weights @ table.density))
         cdf = kept * cdf + np.interp(cdf, table.levels, weights @ table.cdf)
@@ -68,15 +80,16 @@ def fit_univariate(data: Data, z: Array, scale: Scale, rho: Array, orders: Array
         cover = np.concatenate([np.linspace(-5, 5, 300), np.quantile(z, np.linspace(0, 1, 500))])
         grid = np.union1d(cover, base_grid(z, scale, data.needs, 2))
 
-        def likelihood(runs: Array, rhos: Array) -> Array:
-            return np.array(
-                [_absorb_in_batches(z, x, each[0], grid)[0] for x, each in zip(runs, rhos)]
-            )
+        trial = tuning_orders(orders[:3], z, most=len(z))
+        batches = [_batches(z[order]) for order in trial]
 
-        [rho] = tuned(
-            likelihood, rho, tuning_orders(orders[:3], z, most=len(z)), LOWEST_RHO, scan=True
-        )
-        fits = list(zip(*(_absorb_in_batches(z, order, float(rho), grid)[1:] for order in orders)))
+        def likelihood(runs: Array, rhos: Array) -> Array:
+            # The runs go through the orderings once for each bandwidth.
+            pairs = zip(cycle(batches), rhos[:, 0])
+            return np.array([_absorb_in_batches(*pair, grid)[0] for pair in pairs])
+
+        [rho] = tuned(likelihood, rho, trial, LOWEST_RHO, scan=True)
+        fits = list(zip(*(_absorb_in_batches(_batches(z[x]), rho, grid)[1:] for x in orders)))
 
     blocks = stages(step_size, data.limit_from, BLOCKS)
     fields = map_fields(float(rho), blocks.spread, step_size(blocks.time))

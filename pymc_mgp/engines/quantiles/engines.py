@@ -85,6 +85,16 @@ class _QuantileEngine(Engine):
             raise ValueError("The columns of `X` are collinear. Leave one out.")
         method = self._from_sample if self.start == "sample" else self._from_uniform
         start, gain, directions, offsets, c = method(data, X)
+        bounds = natural_bounds(data.y) if self.start == "sample" else (-np.inf, np.inf)
+        if covariates is not None and data.needs.at is not None:
+            middle = start[:, len(LEVELS) // 2]
+            medians = middle[0] + covariates.points[: covariates.asked] @ middle[1:]
+            for position in np.flatnonzero(medians != medians.clip(*bounds)):
+                raise ValueError(
+                    f"At {data.needs.at.iloc[position].to_dict()} the fitted median is "
+                    f"{medians[position]:.3g}, outside the bounds {bounds} that `y` keeps to, so a "
+                    "line does not hold there. Stay nearer the data, or transform `y`."
+                )
         return QuantilePaths(
             observed=len(data.y),
             start=start,
@@ -96,7 +106,7 @@ class _QuantileEngine(Engine):
             k=float(self.k),
             size=len(start),
             offsets=offsets,
-            bounds=natural_bounds(data.y) if self.start == "sample" else (-np.inf, np.inf),
+            bounds=bounds,
             covariates=covariates,
         )
 
@@ -128,7 +138,8 @@ class QuantileProcess(_QuantileEngine):
 class QuantileRegression(_QuantileEngine):
     """Every quantile of ``y`` as a linear function of ``X`` (Fong and Yiu 2025, arXiv:2406.03358).
 
-    An intercept is added, and quantiles are sorted so that they never cross. The parameters are
+    An intercept is added, and quantiles are sorted so that they never cross. They stop at
+    0, 1 or 100 if the data come close to that bound and stay inside it. The parameters are
     those of :class:`QuantileProcess`, with ``learning_rate`` in standard deviations of ``y``.
     """
 

@@ -50,11 +50,15 @@ class QuantileFunction(Distribution):
     offsets: Array
     """From each level's quantile to the mean of the cell that it stands for."""
     bounds: tuple[float, float]
+    reflects: bool = True
+    """False where the start itself may lie beyond a bound, as a regression line can."""
 
     @cached_property
     def _values(self) -> Array:
         values, (low, high) = self.unsorted, self.bounds
-        if np.isfinite(low) or np.isfinite(high):
+        if not self.reflects:
+            values = values.clip(low, high)
+        elif np.isfinite(low) or np.isfinite(high):
             # Steps that cross a bound are reflected in it.
             values = np.maximum(values, 2 * low - values)
             values = np.minimum(values, 2 * high - values)
@@ -136,5 +140,6 @@ class QuantilePaths(Fitted[Any]):
             return QuantileFunction(state[0][:, 0], self.offsets, self.bounds)
         points = np.pad(self.covariates.points, ((0, 0), (1, 0)), constant_values=1)
         return self.covariates.joint(
-            lambda j: QuantileFunction(points[j] @ state[0], self.offsets, self.bounds), state[1]
+            lambda j: QuantileFunction(points[j] @ state[0], self.offsets, self.bounds, False),
+            state[1],
         )

@@ -11,6 +11,7 @@ from pymc_mgp.model.density import Density
 from pymc_mgp.model.importance import (
     DEGREES_OF_FREEDOM,
     TAIL_ERROR_ALLOWED,
+    TAIL_ERROR_SOUGHT,
     Component,
     Pool,
     UnevenWeightsError,
@@ -215,13 +216,17 @@ def _weighed(partition: Partition, values: Array, at_cut: Array) -> NestedPool:
     affordable = _POOL_COST / (cost + dense**3 / 10)
     target = np.clip(affordable / 2, _FEWEST_PARTICLES, _TARGET_PARTICLES)
     weigher = _Weigher(anchor, peaks[0], correction, index)
+    # Where even the fewest particles pass the budget, stop at an error that is safely allowed.
+    relief = (
+        1.0 if affordable > _FEWEST_PARTICLES else TAIL_ERROR_SOUGHT / (0.8 * TAIL_ERROR_ALLOWED)
+    )
     pool = importance_sample(
         weigher,
         [_around(peak, stiff + (index is not None)) for peak in peaks],
         first=int(np.clip(target / 3, 128, 400)),
         target=target,
         budget=min(np.clip(affordable, 5000, 16_000), MOST_STATE_BYTES / nbytes),
-        tail_error=lambda pool: max(weigher.tail_errors(pool).values(), default=0),
+        tail_error=lambda pool: relief * max(weigher.tail_errors(pool).values(), default=0),
     )
     proposals = Proposal.join(weigher.proposals)
 
