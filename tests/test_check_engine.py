@@ -65,7 +65,7 @@ def test_black_boxes(rng):
         (mgp.BlackBox(LinearRegression()), [y, x]),
         (mgp.BlackBoxCopula(LinearRegression()), [y, x]),
     ]:
-        assert check(rng, engine, *data, paths=25, **STRICT).ok
+        assert check(rng, engine, *data, paths=50, **STRICT).ok
     report = check(rng, mgp.BlackBox(normal_mean_draw), y, **STRICT)
     assert report.ok
     assert "Δ_t was not measured" in repr(report)

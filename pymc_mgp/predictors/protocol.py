@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -56,9 +57,21 @@ class Query:
         """The covariates at which to predict on one path, or None."""
         return self._rows(self.new_index[path])
 
+    @cached_property
+    def _values(self) -> Array | None:
+        """A frame of one numeric type as an array, from which rows are far quicker to take."""
+        assert isinstance(self.table, pd.DataFrame)
+        [first, *others] = set(self.table.dtypes)
+        plain = not others and isinstance(first, np.dtype) and first.kind in "biuf"
+        return self.table.to_numpy() if plain else None
+
     def _rows(self, positions: Array) -> Any:
         if not isinstance(self.table, pd.DataFrame):
-            return None if self.table is None else self.table[positions]
+            return None if self.table is None else self.table.take(positions, axis=0)
+        if self._values is not None:
+            return pd.DataFrame(
+                self._values.take(positions, 0), columns=self.table.columns, copy=False
+            )
         rows = self.table.take(positions)
         rows.index = pd.RangeIndex(len(positions))
         return rows

@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtr
+from scipy.special import stdtr
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.diagnostics.checks.subject import Finding, Subject, Trace
 
 _LAGS = range(2, 6)
-_SIMULATIONS = 20_000
+_RESAMPLES = 2000
 
 
 def _halves(values: Array) -> Array:
@@ -34,20 +34,28 @@ def _in_units(trace: Trace) -> Array:
     return (trace.values - centre) / max(trace.unit, 1e-6 * abs(centre), 1e-300)
 
 
+def _scores(values: Array, weights: Array) -> Array:
+    """For each row of weights on the paths, each test's absolute t statistic."""
+    paths = values.shape[1]
+    mean, second, third = (weights @ (values**power).T for power in (1, 2, 3))
+    spread = np.sqrt(np.maximum(second - mean**2, 1e-12))
+    t, skew = mean / spread, (third - 3 * mean * second + 2 * mean**3) / spread**3
+    # Hall's (1992) cubic takes the skewness out of it.
+    return np.sqrt(paths - 1) * np.abs(t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6 / paths)
+
+
 def _tests(differences: Array, rng: np.random.Generator) -> tuple[Array, ...]:
     """Each row's mean, its standard error, and its p-values alone and as the most extreme row."""
-    paths = differences.shape[1]
-    mean, spread = differences.mean(axis=1), np.maximum(differences.std(axis=1, ddof=1), 1e-6)
-    standard = (differences - mean[:, None]) / spread[:, None]
-    # Hall's (1992) cubic takes the skewness out of a t statistic.
-    t, skew = mean / spread, np.mean(standard**3, axis=1)
-    scores = np.sqrt(paths) * np.abs(t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6 / paths)
+    tests, paths = differences.shape
+    mean, even = differences.mean(axis=1), np.full(paths, 1 / paths)
+    scores = _scores(differences, even)
     alone = 2 * stdtr(paths - 1, -scores)
-    scores = -ndtri(alone / 2)
-    values, vectors = np.linalg.eigh(standard @ standard.T / paths)
-    null = rng.standard_normal((_SIMULATIONS, len(mean))) @ (vectors * np.sqrt(values.clip(0))).T
-    together = (np.abs(null).max(axis=1)[:, None] >= scores).mean(axis=0)
-    return mean, spread / np.sqrt(paths), alone, np.maximum(together, alone)
+    # Resampled paths show how far the most extreme strays, which matters when they are few.
+    null = _scores(differences - mean[:, None], rng.multinomial(paths, even, _RESAMPLES) / paths)
+    together = (null.max(axis=1)[:, None] >= scores).mean(axis=0)
+    # Beyond the resamples' reach, Bonferroni's bound takes over.
+    adjusted = np.maximum(together, np.where(together > 0, alone, np.minimum(tests * alone, 1)))
+    return mean, differences.std(axis=1, ddof=1) / np.sqrt(paths), alone, adjusted
 
 
 def martingale_tests(traces: dict[str, Trace], rng: np.random.Generator) -> list[Finding]:

@@ -47,7 +47,7 @@ def _covariates(data: Data) -> pd.DataFrame | Array | None:
         X = pd.concat([X, at.astype(categorical.dtypes.to_dict())], ignore_index=True)
     from_array = isinstance(X.columns, pd.RangeIndex) and X.dtypes.nunique() == 1
     # A copy is in one piece, and so several times quicker to take rows from.
-    return X.to_numpy() if from_array and X.select_dtypes("category").empty else X.copy()
+    return np.ascontiguousarray(X) if from_array and X.select_dtypes("category").empty else X.copy()
 
 
 @dataclass(frozen=True, eq=False)
