@@ -27,11 +27,13 @@ def silenced() -> Iterator[None]:
 
 
 def horizon_caveats(reached: float) -> list[Caveat]:
+    if reached >= LOWEST_RATIO:
+        return []
     text = (
         f"The horizon reaches only {reached:.0%} of the variance, so 95% intervals cover about "
         f"{implied_coverage(reached):.0%}. Lengthen it, or leave it out."
     )
-    return [Caveat(Problem.SHORT_HORIZON, text)] * (reached < LOWEST_RATIO)
+    return [Caveat(Problem.SHORT_HORIZON, text)]
 
 
 def _flagged(
