@@ -1,10 +1,5 @@
 """The black-box examples run, and show what they claim to, in units of Monte Carlo error."""
 
-import runpy
-import sys
-from pathlib import Path
-
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import stats
@@ -12,28 +7,6 @@ from scipy import stats
 import pymc_mgp as mgp
 from pymc_mgp.predictors import Query
 from tests.checks import ERRORS, assert_moments, flat
-
-plt.switch_backend("agg")
-ROOT = Path(__file__).parent.parent
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Run an example as its command in the docs does, and return its variables."""
-
-    def run(name):
-        script, picture = f"examples/{name}.py", f"figures/{name}.png"
-        page = (ROOT / "docs/black-box-examples.md").read_text()
-        assert f"python {script} docs/{picture}" in page
-        assert f"]({picture})" in page
-        assert (ROOT / "docs" / picture).exists()
-        monkeypatch.setattr(sys, "argv", [script, str(tmp_path / "figure.png")])
-        found = runpy.run_path(str(ROOT / script), run_name="__main__")
-        assert (tmp_path / "figure.png").exists()
-        return found
-
-    yield run
-    plt.close("all")
 
 
 def test_sklearn_regression(run):
@@ -66,8 +39,7 @@ def test_language_model(run, rng):
         assert reports[name].problems == ["not_martingale"]
         first = reports[name].trace.loc["mean"].iloc[0]
         assert direction * first.drift > ERRORS * first.error
-    # Paths that run away leave the Gaussian task's test with no power.
-    assert reports["Gaussian"].trace.error["mean"].iloc[-1] > 1
+    assert reports["Gaussian"].problems == ["not_martingale"]
 
     # The copula is centred on the model's first answer, which the model's own rows move away from.
     labels, n = example["labels"], example["n"]

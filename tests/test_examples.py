@@ -1,10 +1,5 @@
 """Each example runs, and shows what it claims to, in units of Monte Carlo error."""
 
-import runpy
-import sys
-from pathlib import Path
-
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -12,28 +7,6 @@ from scipy import stats
 
 import pymc_mgp as mgp
 from tests.checks import ERRORS, assert_cdf, assert_moments, flat, resample
-
-plt.switch_backend("agg")
-ROOT = Path(__file__).parent.parent
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Run an example as its command in the docs does, and return its variables."""
-
-    def run(name):
-        script, picture = f"examples/{name}.py", f"figures/{name}.png"
-        page = (ROOT / "docs/examples.md").read_text()
-        assert f"python {script} docs/{picture}" in page
-        assert f"]({picture})" in page
-        assert (ROOT / "docs" / picture).exists()
-        monkeypatch.setattr(sys, "argv", [script, str(tmp_path / "figure.png")])
-        found = runpy.run_path(str(ROOT / script), run_name="__main__")
-        assert (tmp_path / "figure.png").exists()
-        return found
-
-    yield run
-    plt.close("all")
 
 
 def errors_from(shares, expected, count):

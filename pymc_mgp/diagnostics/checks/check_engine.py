@@ -1,7 +1,6 @@
 """Run the checks on an engine, and give a verdict."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,35 +8,21 @@ import pandas as pd
 import pymc as pm
 from pymc.util import RandomState, get_random_generator
 
-from pymc_mgp.core.data import Data, checked, numbers
+from pymc_mgp.core.data import numbers
 from pymc_mgp.core.engine import Engine, not_an_engine
-from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.numerics import numerics
-from pymc_mgp.core.plan import Plan, check_count
+from pymc_mgp.core.plan import check_count
 from pymc_mgp.core.tables import read_rows
 from pymc_mgp.diagnostics.checks.acid import acid_tests
 from pymc_mgp.diagnostics.checks.fit import predictive_tests
-from pymc_mgp.diagnostics.checks.graph_subjects import (
-    ModelSubject,
-    RowsSubject,
-    has_settings_per_row,
-)
+from pymc_mgp.diagnostics.checks.fitting import on_model, on_rows, steps_of, times_of
 from pymc_mgp.diagnostics.checks.martingale import drift_trace, martingale_tests, scaling
 from pymc_mgp.diagnostics.checks.order import order_test
-from pymc_mgp.diagnostics.checks.predictor_subject import PredictorSubject
-from pymc_mgp.diagnostics.checks.subject import Finding, Subject
+from pymc_mgp.diagnostics.checks.subject import Finding
 from pymc_mgp.diagnostics.report import Report
 from pymc_mgp.engines.bagged import Bagged
-from pymc_mgp.engines.bayesian_bootstrap import BayesianBootstrap
-from pymc_mgp.engines.black_box.rollout import BlackBox
-from pymc_mgp.engines.score_steps import ScoreSteps
-from pymc_mgp.functionals.model_fit import PopulationFit
-from pymc_mgp.model.density import Density
-from pymc_mgp.model.other_modes import find_peaks
-from pymc_mgp.model.reader import read_model
 
 CHECKS = ("martingale", "acid", "order", "fit")
-_MOST_ROWS, _MOST_ROWS_WITH_COVARIATES, _MOST_STEPS = 500, 200, 1500
 _PROBLEMS = {
     "martingale": (
         "not_martingale",
@@ -58,60 +43,6 @@ _SKIPPED = {
     "acid": "Δ_t was not measured, since the predictor gives draws and no distribution.",
     "order": "Order was not tested: a model ignores it, and settings given per row fix it.",
 }
-
-
-def _times(rows: int) -> list[int]:
-    return [rows * k for k in (1, 2, 4, 8) if rows * (k - 1) <= _MOST_STEPS]
-
-
-def _steps(rows: int, horizon: int | None) -> int:
-    return int(np.clip(rows, 20, 200)) if horizon is None else horizon
-
-
-def _plan(rows: int, horizon: int | None) -> Plan:
-    return Plan(max(_steps(rows, horizon), _times(rows)[-1] - rows + 1), to_limit=False)
-
-
-def _on_rows(
-    engine: Engine, data: Data, horizon: int | None, notes: list[str], rng: np.random.Generator
-) -> Subject:
-    if isinstance(engine, BlackBox):
-        engine, data = replace(engine, X=None), engine.with_covariates(data)
-    elif engine.covariates == "rows":
-        named = [x for x in ("clusters", "weights") if isinstance(getattr(engine, x, None), str)]
-        columns = {x: data.X[getattr(engine, x)] for x in named if data.X is not None}
-        engine, data = replace(engine, **columns) if columns else engine, replace(data, X=None)  # type: ignore[type-var]
-    elif data.X is not None and engine.covariates == "groups":
-        raise ValueError(f"{type(engine).__name__} knows no covariates. Check one group at a time.")
-    most = _MOST_ROWS if data.X is None else _MOST_ROWS_WITH_COVARIATES
-    if len(data.y) > most and not has_settings_per_row(engine):
-        notes.append(f"It was fitted to {most} of the {len(data.y):,} rows, chosen at random.")
-        data = data.take(np.sort(rng.choice(len(data.y), most, replace=False)))
-        checked(data.y, f"`y`, in {most} rows chosen at random,")
-    if isinstance(engine, BlackBox):
-        return PredictorSubject(
-            engine, replace(data, plan=Plan(_steps(len(data.y), horizon), False))
-        )
-    return RowsSubject(engine, replace(data, plan=_plan(len(data.y), horizon)))
-
-
-def _on_model(
-    engine: Engine, model: pm.Model, horizon: int | None, notes: list[str], rng: np.random.Generator
-) -> Subject:
-    density = Density(read_model(model, "numpy", None))
-    if "model" not in engine.fits:
-        return _on_rows(engine, PopulationFit(density, engine).data, horizon, notes, rng)
-    data = replace(density.data, plan=_plan(density.rows, horizon))
-    try:
-        fitted = engine.fit(data)
-    except UnsupportedModelError as error:
-        error.add_note("check_engine simulates rows, as a `horizon` does.")
-        raise
-    if isinstance(fitted, ScoreSteps):
-        return ModelSubject(fitted, density)
-    notes.append("It copies rows whatever the model, so their log likelihoods stood in for them.")
-    y = density.row_values(find_peaks(density)[0].point[None])[0]
-    return _on_rows(BayesianBootstrap(), Data(y), horizon, notes, rng)
 
 
 def check_engine(
@@ -175,17 +106,17 @@ def check_engine(
     rng, for_traces, *others = get_random_generator(random_seed).spawn(2 + len(CHECKS))
     with numerics():
         if y is None:
-            subject = _on_model(engine, pm.modelcontext(model), horizon, notes, rng)
+            subject = on_model(engine, pm.modelcontext(model), horizon, notes, rng)
         else:
-            subject = _on_rows(engine, read_rows(y, X, engine)[0], horizon, notes, rng)
-        paths, steps = paths or subject.paths, _steps(subject.rows, horizon)
+            subject = on_rows(engine, read_rows(y, X, engine)[0], horizon, notes, rng)
+        paths, steps = paths or subject.paths, steps_of(subject.rows, horizon)
         traced = {"martingale", "order"} & set(checks)
         traces = subject.traces(paths, steps, for_traces) if traced else {}
         runs = {
             "martingale": lambda g: (
                 martingale_tests(traces, g) + scaling(subject, traces, steps, g)
             ),
-            "acid": lambda g: acid_tests(subject, _times(subject.rows), level, g),
+            "acid": lambda g: acid_tests(subject, times_of(subject.rows), level, g),
             "order": lambda g: order_test(subject, traces, g),
             "fit": lambda g: [] if weighted else predictive_tests(subject, g),
         }
