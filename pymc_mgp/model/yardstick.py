@@ -86,8 +86,9 @@ def measure_yardstick(
         error = _observed_error(along, influence)
     else:
         expected, spread = information.squared_scores(peak.root @ along.T)
-        # Where the model's own scores miss the curvature, as at a jump, so do the rows'.
-        sampling[expected + variance(influence.prior) < _LEAST_EXPLAINED] = np.nan
+        # Where the model's own scores miss what the rows say, as at a jump, no sandwich holds.
+        missed = expected + variance(influence.prior) < _LEAST_EXPLAINED
+        sampling[missed | ((expected < 1e-3) & (sampling > 1.1))] = np.nan
         error = np.sqrt(spread)
     ratio = np.nan if covariance is None else variance(covariance) / sampling
     # One Newton step takes the prior away, and finds the value that fits the rows best.
