@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 import pymc_mgp as mgp
 from pymc_mgp import functionals as F
 
-LONG = 5
+LONG = 10
 """A first call of more seconds than this is not repeated."""
 
 
