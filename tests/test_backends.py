@@ -76,7 +76,7 @@ def test_jax_raises_in_a_forked_worker_before_it_can_hang(rng):
 
 
 def test_auto_compiles_only_long_jobs():
-    assert choose_backend("auto", 100, 500) == choose_backend("auto", 10**6, 5) == "numpy"
+    assert choose_backend("auto", 100, 500) == choose_backend("auto", 10**6, 0) == "numpy"
     assert choose_backend("auto", 10_000, 500) == "numba"
     assert choose_backend("c", 1, 1) == "c"
 

@@ -20,8 +20,8 @@ type Backend = Literal["auto", "numpy", "c", "numba", "jax"]
 type Values = Mapping[Variable, Any]
 
 _MODES = {"c": "CVM", "numba": "NUMBA", "jax": "JAX"}
-# Numba beats the interpreter only on a large state, and repays compiling only on a long run.
-_LARGE_STATE, _LONG_RUN = 100, 1_000_000
+# On an urn, Numba saves two fifths of the time, which repays compiling after this many numbers.
+_LONG_RUN = 1_000_000
 
 BUILDING = threading.RLock()
 """PyTensor builds and compiles under global settings, so threads take turns at that."""
@@ -49,11 +49,10 @@ def check_backend(backend: str) -> None:
 
 
 def choose_backend(backend: Backend, steps: int, numbers_per_path: int) -> Backend:
-    """Settle ``"auto"`` for this many plain steps on a state of this size."""
+    """Settle ``"auto"`` for this many plain steps on a state of this size that compiles well."""
     if backend != "auto":
         return backend
-    pays = numbers_per_path >= _LARGE_STATE and steps * numbers_per_path > _LONG_RUN
-    return "numba" if pays else "numpy"
+    return "numba" if steps * numbers_per_path > _LONG_RUN else "numpy"
 
 
 class Graph:

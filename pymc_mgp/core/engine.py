@@ -51,6 +51,9 @@ class Fitted[Population](ABC):
     data: Values = field(default_factory=dict, metadata=_OUTSIDE_GRAPHS)
     """Values of any other variables that the graphs read."""
 
+    compiles_well: ClassVar[bool] = False
+    """Whether Numba beats NumPy on its steps. It loses on special functions and small states."""
+
     @property
     def in_python(self) -> bool:
         """Whether it calls a user's code, and so has :meth:`advance` in place of graphs."""

@@ -77,7 +77,7 @@ class Loop[Population]:
                 "finite `horizon`. Twenty times the number of rows reaches 95% of the variance."
             )
         self.fitted, self.plan, self._record = fitted, plan, fitted.record
-        size = fitted.numbers_per_path if plan.steps else 0
+        size = fitted.numbers_per_path if fitted.compiles_well else 0
         self._backend = choose_backend(backend, plan.steps, size)
         # A fit that only stands in for its blocks' own has no graphs.
         self._stands_in = type(fitted).for_block is not Fitted.for_block

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -24,6 +24,8 @@ class Urn[Population](Fitted[Population]):
     fresh_atoms: Callable[[int, np.random.Generator], Array] | None = outside_graphs(default=None)
     single_copies: bool
     """Whether every count is 1 when the limit is taken."""
+
+    compiles_well: ClassVar[bool] = True
 
     @property
     def numbers_per_path(self) -> int:
