@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from pymc_mgp.core.loop import Loop
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.plan import Plan
 from pymc_mgp.core.record import Priors, Source, Spread
-from pymc_mgp.core.rewriting import untraced
+from pymc_mgp.core.rewriting import uncollected, untraced
 from pymc_mgp.diagnostics import findings
 from pymc_mgp.engines.robust import Robust
 from pymc_mgp.model.completion import Predictive
@@ -61,7 +62,8 @@ class Job:
         engine = Robust() if engine is None else engine
         if not isinstance(engine, Engine):
             raise not_an_engine(engine)
-        with numerics(), untraced():
+        # An engine for rows may run the user's code here, for long, so its garbage is collected.
+        with numerics(), untraced(), uncollected() if "model" in engine.fits else nullcontext():
             plan = Plan.of(horizon, keep_paths, Density(data).rows if keep_paths else 0)
             self.data = data = replace(data, plan=plan)
             functional = None

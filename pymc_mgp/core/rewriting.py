@@ -1,6 +1,8 @@
 """Light, single-pass graph edits."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pytensor
@@ -24,6 +26,18 @@ type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 def untraced() -> Any:
     """A context in which PyTensor does not record a stack trace for each new variable."""
     return pytensor.config.change_flags(traceback__limit=0)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Building graphs sets off a full garbage collection, which is a fifth of a small fit."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def rebuild(

@@ -15,7 +15,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.backends import Backend, Graph, Values, check_backend
 from pymc_mgp.core.plan import Plan
-from pymc_mgp.core.rewriting import rebuild, untraced
+from pymc_mgp.core.rewriting import rebuild, uncollected, untraced
 from pymc_mgp.model.graphs import ModelGraphs
 from pymc_mgp.model.labelled import plain
 from pymc_mgp.model.structure import Roles, find_roles
@@ -105,6 +105,7 @@ def _initial_graph(model: pm.Model, known: _Known, initvals: Mapping[Any, Any]) 
     return Graph([], rewrite_graph(outputs, clone=True)) if graph.generators else graph
 
 
+@uncollected()
 def read_model(model: pm.Model, backend: Backend, initvals: Mapping[Any, Any] | None) -> ModelData:
     check_backend(backend)
     if not model.free_RVs:
