@@ -45,7 +45,7 @@ def as_predictor(given: Any) -> Predictor:
         return ScikitLearn(given)
     try:
         signature(given).bind("y", "X", "new", "rng")
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise TypeError(
             "`predictor` must be a scikit-learn estimator, a mgp.predictors.Predictor, or a "
             f"function f(y, X, new, rng); got {given!r}."

@@ -14,10 +14,7 @@ from pymc_mgp.core.errors import PredictorError
 from pymc_mgp.predictors import prompts
 from pymc_mgp.predictors.cached_reader import Reader, context_length, has_plain_cache
 from pymc_mgp.predictors.prompts import Tokens
-from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, optional
-
-MOST_VALUES = 10
-"""Whole numbers are taken for labels if they repeat, and have at most this many values."""
+from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, few_values, optional
 
 LONGEST_ANSWER = 32
 """Tokens after which a line is taken never to end."""
@@ -152,7 +149,7 @@ class LanguageModel(Predictor):
         if query.labels is not None and self.decimals is not None:
             raise ValueError("`decimals` is for numbers, but `y` is text.")
         if self.labels is None and self.decimals is None:
-            self.labels = _few_values(y) if query.labels is None else query.labels
+            self.labels = few_values(y) if query.labels is None else query.labels
         if self.labels is None:
             self._places = prompts.default_decimals(y) if self.decimals is None else self.decimals
             if len(f"{np.abs(y).max():.0f}") + self._places > prompts.DIGITS:
@@ -276,11 +273,3 @@ class LanguageModel(Predictor):
 
 def _is_name(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
-
-
-def _few_values(y: Array) -> Array | None:
-    values = np.unique(y)
-    if np.isin(values, [0, 1]).all():
-        return np.array([0.0, 1.0])
-    few = 1 < len(values) <= min(MOST_VALUES, len(y) / 2)
-    return values if few and (values == values.round()).all() else None

@@ -15,6 +15,8 @@ import pandas as pd
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.errors import PredictorError
 
+_MOST_CLASSES = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Query:
@@ -151,6 +153,15 @@ def each_path[Answer](query: Query, answer: Callable[[int], Answer]) -> list[Ans
         with blaming(path):
             answers.append(answer(path))
     return answers
+
+
+def few_values(y: Array) -> Array | None:
+    """The classes, if the numbers look like them: zeros and ones, or a few that repeat."""
+    values = np.unique(y)
+    if np.isin(values, [0, 1]).all():
+        return np.array([0.0, 1.0])
+    few = 1 < len(values) <= min(_MOST_CLASSES, len(y) / 2)
+    return values if few and (values == values.round()).all() else None
 
 
 def optional(module: str, extra: str) -> ModuleType:

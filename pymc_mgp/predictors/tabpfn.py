@@ -8,10 +8,7 @@ import numpy as np
 import scipy  # its submodules load on first use
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, blaming, optional
-
-MOST_CLASSES = 10
-"""Whole numbers are taken for classes if they repeat, and have at most this many values."""
+from pymc_mgp.predictors.protocol import Discrete, Predictor, Query, blaming, few_values, optional
 
 LEAST_LEVEL = 1e-5
 """The outermost bars are very wide, and one draw from them would distort the rest of its path."""
@@ -57,7 +54,7 @@ class TabPFN(Predictor):
             raise ValueError("TabPFN predicts one column of `y`.")
         estimator = self.estimator
         if estimator is None:
-            discrete = query.labels is not None or _has_few_values(y)
+            discrete = query.labels is not None or few_values(y) is not None
             estimator = tabpfn.TabPFNClassifier() if discrete else tabpfn.TabPFNRegressor()
         estimator = _clone(estimator).set_params(**self.options)
         for name in ("tuning_config", "balance_probabilities"):
@@ -201,9 +198,3 @@ def _loaded(estimator: Any) -> Any:
 
 def _as_table(X: Any) -> Any:
     return X[:, None] if X.ndim == 1 else X
-
-
-def _has_few_values(y: Array) -> bool:
-    values = np.unique(y)
-    few = len(values) <= min(MOST_CLASSES, len(y) / 2) and (values == values.round()).all()
-    return bool(few or np.isin(values, [0, 1]).all())
