@@ -62,6 +62,8 @@ def compare_posteriors(
     common = {"draws": draws, "chains": chains, "model": pm.modelcontext(model)}
     nuts = {"random_seed": theirs, "progressbar": progressbar, "quiet": not progressbar}
     name = "Robust" if engine is None else type(engine).__name__
+    if reference not in (None, "NUTS", name):
+        raise ValueError(f"`reference` must be among {['NUTS', name]}, got {reference!r}.")
     # Ours runs first, so that a model that it refuses costs no NUTS run.
     samplers = {
         name: partial(sample, engine=engine, random_seed=ours, progressbar=progressbar, **common),

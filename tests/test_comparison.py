@@ -190,3 +190,25 @@ def test_a_study_in_threads_leaves_later_warnings_on(rng):
             study(method, rng, datasets=30, executor=threads)
         method(rng.normal(size=25), rng)
     assert sum(x.category is mgp.ReliabilityWarning for x in caught) == 1
+
+
+def test_labels_that_repeat_are_matched_by_position(rng):
+    y = rng.normal([0, 5, 10], size=(40, 3))
+    with pm.Model(coords={"group": ["a", "a", "b"]}):
+        pm.Normal("y", pm.Normal("mu", 0, 100, dims="group"), observed=y)
+        idata = mgp.sample(random_seed=rng, progressbar=False)
+    table = mgp.compare_posteriors({"one": idata, "two": idata}, var_names=np.array(["mu", "mu"]))
+    np.testing.assert_allclose(table["mean"], np.tile(y.mean(axis=0), 2), atol=0.05)
+    assert list(table.verdict) == ["reference"] * 3 + ["noise"] * 3
+    with pytest.raises(ValueError, match="labels differ"):
+        mgp.compare_posteriors({"one": idata, "two": idata.isel(group=[2, 1, 0])})
+
+
+def test_mistakes_are_named_before_any_work(rng, monkeypatch):
+    y = rng.normal(size=20)
+    one = exact(rng, y)
+    with pytest.raises(ValueError, match="'b' needs the dimensions"):
+        mgp.compare_posteriors({"a": one, "b": one.sel(chain=0)})
+    monkeypatch.setattr(pm, "sample", lambda **_: pytest.fail("NUTS ran"))
+    with pytest.raises(ValueError, match=r"among \['NUTS', 'Robust'\], got 'nuts'"):
+        mgp.compare_posteriors(model=normal_mean(y), reference="nuts", progressbar=False)

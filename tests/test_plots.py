@@ -188,6 +188,17 @@ def test_comparison_matches_labels_and_not_positions(plain):
         mgp.plot_comparison({"a": plain, "b": plain.isel(quantile=[0])})
 
 
+def test_comparison_keeps_to_the_variables_that_are_shared(plain):
+    posterior = plain["posterior"].to_dataset()
+    results = {"all": plain, "few": xr.DataTree.from_dict({"posterior": posterior[["m"]]})}
+    assert list(mgp.plot_comparison(results, backend="none").data) == ["m"]
+    for given in (results, mgp.compare_posteriors(results)):
+        with pytest.raises(ValueError, match=r"'q', which is missing from \['few'\].* \['m'\]"):
+            mgp.plot_comparison(given, var_names="q")
+    with pytest.raises(ValueError, match=r"among \['m'\], got \['typo'\]"):
+        mgp.plot_comparison(results, var_names="typo")
+
+
 def test_comparison_of_counts_and_constants():
     dims, counts = ("chain", "draw"), np.repeat([[0, 2]], [30, 70], axis=1)
     posterior = xr.Dataset({"k": (dims, counts), "c": (dims, np.full((1, 100), 0.3))})

@@ -10,6 +10,7 @@ from pymc_mgp.core.calibration import LOWEST_RATIO, implied_coverage
 from pymc_mgp.core.problems import Caveat, Problem
 from pymc_mgp.core.record import Priors
 from pymc_mgp.diagnostics import findings, results
+from pymc_mgp.diagnostics.arguments import chosen
 from pymc_mgp.diagnostics.provenance import provenance
 from pymc_mgp.diagnostics.report import Report
 
@@ -36,7 +37,7 @@ def diagnose(idata: xr.DataTree, var_names: Sequence[str] | None = None) -> Repo
     idata : xarray.DataTree
         From :func:`sample`, :func:`resample` or :class:`MartingalePosterior`, fresh or from a file.
     var_names : sequence of str, optional
-        The variables to list in the table. The verdict covers all of them.
+        The free variables or functionals to list in the table. The verdict covers all of them.
 
     Returns
     -------
@@ -53,7 +54,7 @@ def diagnose(idata: xr.DataTree, var_names: Sequence[str] | None = None) -> Repo
     stats, sources = results.statistics(idata), provenance(idata)
     posterior, stored = idata["posterior"].to_dataset(), results.calibrations(idata)
     free = [str(name) for name in posterior if name in sources.index] or list(map(str, posterior))
-    table = _table(idata, results.chosen(free, var_names), sources)
+    table = _table(idata, chosen(free, var_names), sources)
 
     horizon, share = results.first(stats, "horizon"), results.first(stats, "simulated_share")
     code = results.first(stats, "priors")

@@ -18,6 +18,7 @@ from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.core.executors import check_executor, in_order
 from pymc_mgp.core.output import SAMPLE_DIMS, dataset, progress_bar
 from pymc_mgp.core.plan import check_count
+from pymc_mgp.diagnostics.arguments import probability
 from pymc_mgp.diagnostics.findings import silenced
 from pymc_mgp.diagnostics.report import Table
 from pymc_mgp.diagnostics.results import flat_draws
@@ -159,8 +160,7 @@ def coverage(
     """
     datasets = check_count("datasets", datasets, 2)
     check_executor(executor)
-    if not 0 < numbers("prob", prob) < 1:
-        raise ValueError(f"`prob` must lie between 0 and 1, got {prob!r}.")
+    prob = probability("prob", prob)
     fits = dict(fit) if isinstance(fit, Mapping) else {"fit": fit}
     if not fits or not all(map(callable, [simulate, *fits.values()])):
         raise TypeError("`simulate` must be a function, and `fit` a function or a dict of them.")

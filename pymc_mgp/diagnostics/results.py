@@ -71,13 +71,6 @@ def flat_draws(variable: xr.DataArray) -> tuple[Array, list[str]]:
     return values.reshape(count, len(labels)), labels
 
 
-def chosen(available: Sequence[str], var_names: Sequence[str] | str | None) -> list[str]:
-    names = [var_names] if isinstance(var_names, str) else list(var_names or available)
-    if unknown := [name for name in names if name not in available]:
-        raise ValueError(f"`var_names` must be among {list(available)}, got {unknown}.")
-    return names
-
-
 def calibration_table(idata: xr.DataTree, names: Sequence[str]) -> pd.DataFrame:
     """One row for each element of the variables, with NaN where nothing was measured."""
     stored, tables = calibrations(idata), []

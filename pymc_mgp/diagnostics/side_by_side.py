@@ -10,8 +10,10 @@ from arviz_stats.base import array_stats
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.calibration import LOWEST_RATIO, standard_errors_allowed
+from pymc_mgp.core.output import SAMPLE_DIMS
 from pymc_mgp.core.record import SOURCE_PREFIX
 from pymc_mgp.diagnostics import results as read
+from pymc_mgp.diagnostics.arguments import chosen, listed, shared_variables
 from pymc_mgp.diagnostics.report import Table
 
 _ENDS = np.array([0.025, 0.975])
@@ -43,10 +45,15 @@ class _Posterior:
                     f"{name!r} has the dimensions {own[name].dims} in one result and "
                     f"{like[name].dims} in another. Rename or squeeze them first."
                 )
-        labelled = {dim: like[dim] for dim in like[names].dims if dim not in ("chain", "draw")}
+        # Labels that repeat cannot be looked up, and need not be where they already match.
+        labelled = {
+            dim: like[dim]
+            for dim in like[names].dims
+            if dim not in SAMPLE_DIMS and not own.get_index(dim).equals(like.get_index(dim))
+        }
         try:
             aligned = own.sel(labelled)
-        except (KeyError, ValueError) as error:
+        except (KeyError, ValueError, pd.errors.InvalidIndexError) as error:
             raise ValueError(f"The results' dimensions or labels differ: {error}") from error
         parts = [read.flat_draws(aligned[x].transpose(*like[x].dims)) for x in names]
         draws, labels = np.hstack([x for x, _ in parts]), [x for _, each in parts for x in each]
@@ -54,11 +61,11 @@ class _Posterior:
         ess = np.fmin(
             array_stats.ess(chains), array_stats.ess(chains, method="tail", prob=_ENDS[0])
         )
-        unknown = np.full(len(labels), np.nan)
-        widening, misfit, narrow, doubts = np.ones(len(labels)), unknown > 0, unknown > 0, []
-        weighted = read.is_ours(idata) and read.first(read.statistics(idata), "weighted") == 1
+        widening, (misfit, narrow) = np.ones(len(labels)), np.zeros((2, len(labels)), dtype=bool)
+        doubts, weighted = [], False
         if read.is_ours(idata):
             stats = read.statistics(idata)
+            weighted = read.first(stats, "weighted") == 1
             ess = 1 / (1 / ess + np.nan_to_num(1 / read.first(stats, "effective_particles")))
             table = read.calibration_table(idata, names).reindex(labels)
             ratio, own_ratio = table.variance_ratio.to_numpy(), table.model_ratio.to_numpy()
@@ -131,7 +138,7 @@ def _differences(base: _Posterior, other: _Posterior) -> pd.DataFrame:
 
 
 def _explain(name: str, reference: str, found: pd.DataFrame, pair: list[_Posterior]) -> list[str]:
-    def listed(rows: pd.DataFrame) -> str:
+    def named(rows: pd.DataFrame) -> str:
         return ", ".join(rows.index[:4]) + (f" and {len(rows) - 4} more" if len(rows) > 4 else "")
 
     base, other = pair
@@ -146,12 +153,12 @@ def _explain(name: str, reference: str, found: pd.DataFrame, pair: list[_Posteri
         advice = f"Believe the intervals of {name if follows[1] else reference}."
         lines.append(
             f"The model misjudges how much the rows vary, which matters for "
-            f"{listed(found[is_misfit])}. "
+            f"{named(found[is_misfit])}. "
             + (advice if any(follows) else "Believe neither's intervals, and use Robust().")
         )
     if len(rows := found[found.verdict == "possible misfit"]):
         lines.append(
-            f"{name} and {reference} differ in width for {listed(rows)}, as the rows suggest "
+            f"{name} and {reference} differ in width for {named(rows)}, as the rows suggest "
             "misfit without proving it. The wider intervals are the safer ones."
         )
     if len(rows := found[found.verdict == "approximation"]):
@@ -163,7 +170,7 @@ def _explain(name: str, reference: str, found: pd.DataFrame, pair: list[_Posteri
         elif base.doubts:
             advice = f"{reference} has trouble of its own, so mend that before judging."
         lines.append(
-            f"{name} differs from {reference} beyond Monte Carlo noise for {listed(rows)}, and "
+            f"{name} differs from {reference} beyond Monte Carlo noise for {named(rows)}, and "
             f"misfit does not explain it. {'The gap is small: either serves.' if small else advice}"
         )
     ess = np.nanmin([base.ess, other.ess], initial=np.inf)
@@ -172,13 +179,11 @@ def _explain(name: str, reference: str, found: pd.DataFrame, pair: list[_Posteri
 
 
 def _variables(results: Mapping[str, xr.DataTree], var_names: Sequence[str] | None) -> list[str]:
-    first, *rest = (idata["posterior"] for idata in results.values())
-    shared = [str(name) for name in first.data_vars if all(name in x for x in rest)]
-    if not shared:
-        raise ValueError("The results have no variable in common.")
+    groups = {name: idata["posterior"].to_dataset() for name, idata in results.items()}
+    shared = shared_variables(groups, var_names)
     ours = [read.statistics(idata) for idata in results.values() if read.is_ours(idata)]
     free = [name for name in shared if all(SOURCE_PREFIX + name in stats for stats in ours)]
-    return read.chosen(shared, var_names or free)
+    return chosen(shared, listed(var_names) or free)
 
 
 def side_by_side(
@@ -195,6 +200,11 @@ def side_by_side(
     for name, idata in results.items():
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
             raise TypeError(f"{name!r} is not a result with a `posterior` group.")
+        if not set(SAMPLE_DIMS) <= set(idata["posterior"].dims):
+            raise ValueError(
+                f"{name!r} needs the dimensions {SAMPLE_DIMS}. Select with a list, as in "
+                "`.sel(chain=[0])`, to keep them."
+            )
     if reference is None:
         reference = min(results, key=lambda name: read.is_ours(results[name]))
     if reference not in results:

@@ -8,6 +8,7 @@ from arviz_base.labels import DimCoordLabeller
 from arviz_plots import PlotCollection
 
 from pymc_mgp.core.output import SAMPLE_DIMS
+from pymc_mgp.diagnostics.arguments import probability
 from pymc_mgp.plots import inputs, marks
 from pymc_mgp.plots.canvas import COLOURS, Canvas, Visuals
 from pymc_mgp.plots.observed import Observed, role
@@ -56,8 +57,8 @@ def plot_band(
     -------
     arviz_plots.PlotCollection
     """
-    outer = inputs.probability("ci_prob", ci_prob)
-    inner = inputs.probability("inner_prob", inner_prob)
+    outer = probability("ci_prob", ci_prob)
+    inner = probability("inner_prob", inner_prob)
     posterior = inputs.group(idata, "posterior")
     if not isinstance(var_name, str) or var_name not in posterior.data_vars:
         raise ValueError(f"`var_name` must be one of {list(posterior)}, got {var_name!r}.")

@@ -11,6 +11,7 @@ from arviz_stats.base import array_stats
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.output import SAMPLE_DIMS
+from pymc_mgp.diagnostics.arguments import Names, listed, probability, shared_variables
 from pymc_mgp.diagnostics.report import Table
 from pymc_mgp.diagnostics.results import flat_draws
 from pymc_mgp.plots import inputs, marks
@@ -24,7 +25,7 @@ _SPACING = 0.07
 def plot_comparison(
     results: Table | dict[str, xr.DataTree],
     *,
-    var_names: inputs.Names = None,
+    var_names: Names = None,
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     plot_collection: PlotCollection | None = None,
@@ -40,8 +41,8 @@ def plot_comparison(
     results : Table, or dict of xarray.DataTree by name
         The table from :func:`compare_posteriors` also puts its verdicts in the titles.
     var_names : str or sequence of str, optional
-        The default is the table's variables, or those that all the results have. Each element has
-        its own panel.
+        Variables that all the results have. The default is the table's, or for a dict all of
+        them. Each element has its own panel.
     coords : dict, optional
         The labels to keep, by dimension.
     ci_prob : float
@@ -56,7 +57,7 @@ def plot_comparison(
     -------
     arviz_plots.PlotCollection
     """
-    ci_prob = inputs.probability("ci_prob", ci_prob)
+    ci_prob = probability("ci_prob", ci_prob)
     table = results if isinstance(results, Table) else None
     given = results if table is None else table.source
     if not isinstance(given, dict):
@@ -66,10 +67,10 @@ def plot_comparison(
         )
     given = given if table is None else {x: given[x] for x in table.index.unique("method")}
     groups = {name: inputs.group(x, "posterior") for name, x in inputs.by_name(given).items()}
-    shared, first = inputs.shared_variables(list(groups.values())), next(iter(groups.values()))
+    shared, first = shared_variables(groups, var_names), next(iter(groups.values()))
     verdicts = {} if table is None else _verdicts(table, first[shared])
     draws = {
-        name: inputs.draws_of(x[shared], var_names or list(verdicts), coords)
+        name: inputs.draws_of(x[shared], listed(var_names) or list(verdicts), coords)
         for name, x in groups.items()
     }
     method, end = (inputs.unused(name, *groups.values()) for name in ("method", "end"))

@@ -9,8 +9,8 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from scipy.stats import binom
 
+from pymc_mgp.diagnostics.arguments import Names, chosen, probability
 from pymc_mgp.diagnostics.report import Table
-from pymc_mgp.diagnostics.results import chosen
 from pymc_mgp.plots import inputs, marks
 from pymc_mgp.plots.canvas import GREY, Canvas, Visuals
 
@@ -21,7 +21,7 @@ _LEVELS = np.arange(200) / 200
 def plot_coverage(
     table: Table,
     *,
-    var_names: inputs.Names = None,
+    var_names: Names = None,
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     plot_collection: PlotCollection | None = None,
@@ -56,7 +56,7 @@ def plot_coverage(
     -------
     arviz_plots.PlotCollection
     """
-    ci_prob = inputs.probability("ci_prob", ci_prob)
+    ci_prob = probability("ci_prob", ci_prob)
     if not isinstance(table, Table) or not isinstance(table.source, pd.DataFrame):
         raise TypeError(
             "`table` must be what mgp.coverage returned, unchanged. To show a part of it, use "

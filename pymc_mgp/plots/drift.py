@@ -13,8 +13,8 @@ from arviz_plots.visuals import hline
 
 from pymc_mgp.core.calibration import drift, standard_errors_allowed
 from pymc_mgp.core.output import SAMPLE_DIMS
+from pymc_mgp.diagnostics.arguments import Names, chosen, probability
 from pymc_mgp.diagnostics.report import Report
-from pymc_mgp.diagnostics.results import chosen
 from pymc_mgp.plots import inputs, marks
 from pymc_mgp.plots.canvas import COLOURS, GREY, Canvas, Visuals
 
@@ -22,7 +22,7 @@ from pymc_mgp.plots.canvas import COLOURS, GREY, Canvas, Visuals
 def plot_drift(
     source: Report | xr.DataTree | dict[str, Report | xr.DataTree],
     *,
-    var_names: inputs.Names = None,
+    var_names: Names = None,
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     plot_collection: PlotCollection | None = None,
@@ -59,7 +59,7 @@ def plot_drift(
     -------
     arviz_plots.PlotCollection
     """
-    reach = standard_errors_allowed(1, 1 - inputs.probability("ci_prob", ci_prob))
+    reach = standard_errors_allowed(1, 1 - probability("ci_prob", ci_prob))
     sources = inputs.by_name(source)
     groups = {name: _variables(each) for name, each in sources.items()}
     names = chosen(list(dict.fromkeys(str(x) for own in groups.values() for x in own)), var_names)

@@ -1,16 +1,13 @@
 """Pick and label what a plot is asked to show."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_mgp.core.data import numbers
 from pymc_mgp.core.output import SAMPLE_DIMS
-from pymc_mgp.diagnostics.results import chosen
-
-type Names = Sequence[str] | str | None
+from pymc_mgp.diagnostics.arguments import Names, chosen
 
 
 def group(idata: Any, name: str) -> xr.Dataset:
@@ -57,12 +54,6 @@ def draws_of(data: xr.Dataset, var_names: Names, coords: Mapping[str, Any] | Non
     return data
 
 
-def shared_variables(groups: Sequence[xr.Dataset]) -> list[str]:
-    if shared := [str(name) for name in groups[0] if all(name in x for x in groups)]:
-        return shared
-    raise ValueError("The results have no variable in common.")
-
-
 def own_dims(data: xr.Dataset | xr.DataArray, *besides: Hashable) -> list[Hashable]:
     return [dim for dim in data.dims if dim not in (*SAMPLE_DIMS, *besides)]
 
@@ -77,13 +68,6 @@ def unused(name: str, *groups: xr.Dataset) -> str:
 def joined(parts: Mapping[str, xr.Dataset], dim: str) -> xr.Dataset:
     """Side by side along a new dimension, with NaN where one lacks another's labels."""
     return xr.concat(list(parts.values()), dim, join="outer").assign_coords({dim: list(parts)})
-
-
-def probability(name: str, given: Any) -> float:
-    value = numbers(name, given)
-    if value.ndim or not 0 < value < 1:
-        raise ValueError(f"`{name}` must be a number between 0 and 1, got {given!r}.")
-    return float(value)
 
 
 def interval(draws: xr.Dataset, prob: float) -> tuple[xr.Dataset, xr.Dataset]:

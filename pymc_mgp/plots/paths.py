@@ -9,6 +9,7 @@ from arviz_plots import PlotCollection
 
 from pymc_mgp.core.output import SAMPLE_DIMS
 from pymc_mgp.core.plan import check_count
+from pymc_mgp.diagnostics.arguments import Names, probability, shared_variables
 from pymc_mgp.plots import inputs, marks
 from pymc_mgp.plots.canvas import COLOURS, GREY, Canvas, Visuals
 
@@ -16,7 +17,7 @@ from pymc_mgp.plots.canvas import COLOURS, GREY, Canvas, Visuals
 def plot_paths(
     idata: xr.DataTree | dict[str, xr.DataTree],
     *,
-    var_names: inputs.Names = None,
+    var_names: Names = None,
     coords: Mapping[str, Any] | None = None,
     num_samples: int = 30,
     ci_prob: float = 0.95,
@@ -35,7 +36,8 @@ def plot_paths(
     idata : xarray.DataTree, or dict of them by name
         Made with ``keep_paths=True``. A dict adds the dimension ``method``.
     var_names : str or sequence of str, optional
-        The default is every variable. Each element has its own panel.
+        The default is every variable or, for a dict, those that all the results have. Each element
+        has its own panel.
     coords : dict, optional
         The labels to keep, by dimension.
     num_samples : int
@@ -65,9 +67,9 @@ def plot_paths(
     plot_drift : The mean's movement, against its Monte Carlo error.
     """
     num_samples = check_count("num_samples", num_samples)
-    ci_prob = inputs.probability("ci_prob", ci_prob)
+    ci_prob = probability("ci_prob", ci_prob)
     groups = {name: inputs.group(x, "paths") for name, x in inputs.by_name(idata).items()}
-    shared = inputs.shared_variables(list(groups.values()))
+    shared = shared_variables(groups, var_names)
     method, path = (inputs.unused(name, *groups.values()) for name in ("method", "path"))
 
     def summaries(paths: xr.Dataset) -> list[xr.Dataset]:

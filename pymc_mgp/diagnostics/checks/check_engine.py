@@ -8,11 +8,11 @@ import pandas as pd
 import pymc as pm
 from pymc.util import RandomState, get_random_generator
 
-from pymc_mgp.core.data import numbers
 from pymc_mgp.core.engine import Engine, not_an_engine
 from pymc_mgp.core.numerics import numerics
 from pymc_mgp.core.plan import check_count
 from pymc_mgp.core.tables import read_rows
+from pymc_mgp.diagnostics.arguments import probability
 from pymc_mgp.diagnostics.checks.acid import acid_tests
 from pymc_mgp.diagnostics.checks.fit import predictive_tests
 from pymc_mgp.diagnostics.checks.fitting import on_model, on_rows, steps_of, times_of
@@ -89,8 +89,7 @@ def check_engine(
     checks = [checks] if isinstance(checks, str) else list(checks)
     if not checks or not set(checks) <= set(CHECKS):
         raise ValueError(f"`checks` must be among {CHECKS}, got {checks}.")
-    if not 0 < numbers("level", level) < 1:
-        raise ValueError(f"`level` must lie between 0 and 1, got {level!r}.")
+    level = probability("level", level)
     if not isinstance(engine, Engine):
         raise not_an_engine(engine)
     if (y is not None and model is not None) or (y is None and X is not None):
