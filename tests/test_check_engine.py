@@ -56,6 +56,31 @@ def test_every_engine_for_models(rng, engine):
         assert ("martingale", "T1", "beta[1]") in report.table.index
 
 
+def test_parameters_have_the_labels_of_the_results(rng):
+    coords = {"term": ["level", "slope"], "side": list("abc"), "twin": ["x", "x"]}
+    X = design(rng, 80)
+    with pm.Model(coords=coords):
+        b, sd = pm.Normal("b", dims="term"), pm.HalfNormal("sd", dims="term")
+        pm.Normal("y", X @ b, sd[np.arange(80) % 2], observed=rng.normal(X @ [1, 2]))
+        shares = pm.Dirichlet("shares", np.ones(3), dims="side")
+        pm.Categorical("pick", shares, observed=np.arange(60) % 3)
+        pm.Normal("z", pm.Normal("c", dims="twin"), observed=rng.normal(size=(30, 2)))
+        report = check(rng, mgp.Parametric(), checks="martingale", paths=20, horizon=8)
+    # The simplex has fewer coordinates than labels, and the twins' labels would name one only.
+    assert set(report.table.index.unique("quantity")) == {
+        *["b[level]", "b[slope]", "sd_log__[level]", "sd_log__[slope]"],
+        *["shares_simplex__[0]", "shares_simplex__[1]", "c[0]", "c[1]"],
+    }
+
+
+def test_a_report_says_when_parameters_were_left_out(rng):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu", shape=14), observed=rng.normal(size=(30, 14)))
+        report = check(rng, mgp.Parametric(), checks="martingale", paths=20, horizon=8)
+    assert len(report.table.index.unique("quantity")) == 12
+    assert report.summary.tested.startswith("the first 12 of its 14 unconstrained parameters")
+
+
 def test_black_boxes(rng):
     y, x = rng.normal(size=(2, 40))
     tosses = np.where(y > 0, "heads", "tails")
@@ -161,6 +186,7 @@ def test_bad_input(rng):
     for options, message in [
         ({"checks": ["drift"]}, "checks"),
         ({"level": 5}, "level"),
+        ({"level": [0.1, 0.2]}, "level"),
         ({"paths": 3}, "paths"),
         ({"X": y}, "no covariates"),
         ({"model": normal_mean(y)}, "either"),

@@ -76,7 +76,7 @@ def on_model(
         error.add_note("check_engine simulates rows, as a `horizon` does.")
         raise
     if isinstance(fitted, ScoreSteps):
-        return ModelSubject(fitted, density)
+        return ModelSubject(fitted, density, model)
     notes.append("It copies rows whatever the model, so their log likelihoods stood in for them.")
     y = density.row_values(find_peaks(density)[0].point[None])[0]
     return on_rows(BayesianBootstrap(), Data(y), horizon, notes, rng)

@@ -3,21 +3,26 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
+import pymc as pm
+from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.chunked import Chunked
 from pymc_mgp.core.data import Data, Needs
 from pymc_mgp.core.engine import Engine, Fitted, State
 from pymc_mgp.core.loop import move
+from pymc_mgp.core.output import dataset
 from pymc_mgp.core.populations.distribution import Distribution, WeightedRows
 from pymc_mgp.core.populations.joint import Joint
 from pymc_mgp.diagnostics.checks.subject import Replicates, Subject, Trace, cell_masses
+from pymc_mgp.diagnostics.results import flat_draws
 from pymc_mgp.engines.score_steps import ScoreSteps
 from pymc_mgp.model.density import Density
+from pymc_mgp.model.layout import Layout
 
 _BRANCHING_PATHS, _NUMBERS_PER_BRANCHING = 16, 200_000
 _MOST_QUANTITIES, _MOST_REPLICATED, _SIMULATED_CELLS = 12, 1000, 50
@@ -81,6 +86,11 @@ def _typical_rows(data: Data) -> Array:
     return np.argsort(distance, kind="stable")[[0, len(X) // 4, len(X) // 2]]
 
 
+def _tested(parameters: str, count: int) -> str:
+    which = f"the first {_MOST_QUANTITIES} of its {count}" if count > _MOST_QUANTITIES else "its"
+    return f"{which} {parameters} (a martingale by design, which its predictive is not)"
+
+
 class RowsSubject(_GraphSubject):
     def __init__(self, engine: Engine, data: Data, whole: Data | None = None) -> None:
         """``whole`` is the data that set the scale and the points, if these are only a part."""
@@ -94,7 +104,7 @@ class RowsSubject(_GraphSubject):
         self.tested = (
             "the predictive's first two moments" + " at three covariate values" * (at is not None)
             if own is None
-            else "its parameters (a martingale by design, which its predictive is not)"
+            else _tested("parameters", own.shape[1])
         )
 
     def _laws(self, state: State) -> Iterator[tuple[str, Distribution, Array]]:
@@ -151,19 +161,31 @@ def has_settings_per_row(engine: Engine) -> bool:
     return any(not isinstance(getattr(engine, name, None), int | None) for name in names)
 
 
+def _parameter_labels(layout: Layout, model: pm.Model) -> list[str]:
+    """Each unconstrained parameter's name, with the labels that a result would give it."""
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    labels = []
+    for slot in layout:
+        # Positions stand in where labels repeat, or a transform such as the simplex's drops one.
+        fitting = [
+            dim if dim in coords and len(coords[dim]) == len(set(coords[dim])) == size else None
+            for dim, size in zip(dims.get(slot.name, ()), slot.shape)
+        ]
+        name = slot.value_name
+        one = dataset({name: np.zeros((1, 1, *slot.shape))}, {name: fitting}, coords)
+        labels += flat_draws(one[name])[1]
+    return labels
+
+
 class ModelSubject(_GraphSubject):
-    tested = "its unconstrained parameters (a martingale by design, which its predictive is not)"
     most_branches, by_parameters = 250, True
     fitted: ScoreSteps
 
-    def __init__(self, fitted: ScoreSteps, density: Density) -> None:
+    def __init__(self, fitted: ScoreSteps, density: Density, model: pm.Model) -> None:
         super().__init__(fitted)
         self._density = density
-        self._labels = [
-            slot.value_name + (str(list(index)) if index else "")
-            for slot in density.layout
-            for index in product(*map(range, slot.shape))
-        ]
+        self._labels = _parameter_labels(density.layout, model)
+        self.tested = _tested("unconstrained parameters", len(self._labels))
 
     def _quantities(self, state: State) -> dict[str, Array]:
         return dict(zip(self._labels[:_MOST_QUANTITIES], self.fitted.martingale(state).T))
@@ -180,11 +202,11 @@ class ModelSubject(_GraphSubject):
         return np.expm1(np.nan_to_num(logp[1:] - logp[0], nan=-np.inf)) / _SIMULATED_CELLS
 
     def replicates(self, copies: int, rng: np.random.Generator) -> list[Replicates]:
-        graphs, first, found = self.fitted.rows, 0, []
-        points = np.tile(self.fitted.mean, (copies, 1))
+        graphs, end, found = self.fitted.rows, 0, []
+        points, used = np.tile(self.fitted.mean, (copies, 1)), np.unique(self.fitted.table)
         for j, (name, shape) in enumerate(self._density.row_shapes.items()):
-            own = np.unique(self.fitted.table)
-            own = own[(own >= first) & (own < (first := first + np.prod(shape, dtype=int)))]
+            first, end = end, end + prod(shape)
+            own = used[(used >= first) & (used < end)]
             rows = rng.permutation(own)[None, :_MOST_REPLICATED]
             drawn = self._run(graphs.simulator, points, rows.repeat(copies, 0), rng=rng)[j]
             observed = np.broadcast_to(
