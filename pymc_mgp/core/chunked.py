@@ -10,8 +10,10 @@ from pymc_mgp.core.numerics import in_threads
 
 # Arrays of this many numbers stay in the processor's cache between Ops.
 _CACHED_NUMBERS = 60_000
-# A few items at once keep matrix products efficient, until arrays reach the second size.
-_FEW_ITEMS, _MOST_NUMBERS = 8, 2_000_000
+# Up to this size they stay in its last level, where a few items at once save Python's overhead.
+_FEW_ITEMS, _OUTER_CACHE = 8, 400_000
+# A product with a wide table of data is bound by reading it, so items share that up to this size.
+_WIDE_TABLE, _MOST_NUMBERS = 4, 4_000_000
 _DEVICE_NUMBERS = 16_000_000
 # Work, in numbers computed, that repays starting threads.
 _THREADED_COST = 4_000_000
@@ -32,10 +34,16 @@ class Chunked:
         self._function = graph.bind(values, backend)
         sizes = [size // len(example[0]) for size in self._function.array_sizes(*example)]
         self.cost, largest = sum(sizes), max(1, *sizes)
-        self._size = max(_CACHED_NUMBERS // largest, min(_FEW_ITEMS, _MOST_NUMBERS // largest), 1)
+        wide = any(np.size(values[x]) >= _WIDE_TABLE * largest for x in graph.fixed)
+        few = min(_FEW_ITEMS, (_MOST_NUMBERS if wide else _OUTER_CACHE) // largest)
+        self._size = max(_CACHED_NUMBERS // largest, few, 1)
         self._backend = backend
         if backend == "jax":
             self._size = max(_DEVICE_NUMBERS // largest, 1)
+
+    def suits_threads(self, items: int) -> bool:
+        """Compiled functions cannot be shared between threads."""
+        return self._backend == "numpy" and items * self.cost > _THREADED_COST
 
     def _evaluate(self, inputs: list[Array], rng: np.random.Generator | None) -> list[Array]:
         count = len(inputs[0])
@@ -49,8 +57,8 @@ class Chunked:
         total = len(inputs[0])
         results: list[Array] = []
         parts = list(chunks(total, self._size))
-        # Draws must be taken in order, and compiled functions cannot be shared.
-        pays = rng is None and self._backend == "numpy" and total * self.cost > _THREADED_COST
+        # Draws must be taken in order.
+        pays = rng is None and self.suits_threads(total)
         found = in_threads(lambda part: self._evaluate([x[part] for x in inputs], rng), parts, pays)
         for chunk, outputs in zip(parts, found, strict=True):
             if not results:

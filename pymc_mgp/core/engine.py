@@ -16,7 +16,7 @@ from pymc_mgp.core.record import Record
 type State = tuple[Any, ...]
 """Arrays with one entry per path along their first axis; symbolic inside a graph."""
 
-_NUMBERS_PER_BLOCK = 4_000_000
+_NUMBERS_PER_BLOCK = 1_000_000
 _OUTSIDE_GRAPHS = {"outside_graphs": True}
 _ENGINE_GRAPHS: dict[Any, Any] = {}
 

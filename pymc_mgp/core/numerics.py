@@ -10,6 +10,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 4
+# Just under the largest block by which glibc adapts its thresholds.
+_LARGE_BLOCK = 31 * 2**20
 _threads = ContextVar("threads", default=0)
 
 
@@ -25,6 +27,9 @@ def numerics() -> Iterator[None]:
     The matrices are small, so more BLAS threads would only wait on each other. The threads that
     BLAS was allowed go to :func:`in_threads` instead, so the usual ways to limit them hold.
     """
+    # Until a block this large has been freed, each temporary array is given back to the system and
+    # faulted in again, which costs ten times the arithmetic on it. Untouched, it takes no memory.
+    np.empty(_LARGE_BLOCK, np.uint8)
     allowed = min((x.num_threads for x in _blas().lib_controllers), default=1)
     token = _threads.set(_threads.get() or min(allowed, _MOST_THREADS))
     try:

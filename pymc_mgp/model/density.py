@@ -1,7 +1,7 @@
 """The log posterior density at batches of points, in chunks that bound memory."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from pymc_mgp.core.errors import UnsupportedModelError
 from pymc_mgp.model.reader import ModelData
 
 _MOST_TERMS = 4_000_000
+# Work, in numbers computed, that takes as long as building a graph.
+_GRAPH_COST = 5_000_000
 
 
 class Density:
@@ -33,11 +35,16 @@ class Density:
     def _terms(self) -> Chunked:
         return self.evaluator(self.graphs.graph("terms", lambda: [*self.graphs.terms.values()]))
 
-    def _differentiator(self, weights: Array) -> Chunked:
-        evaluate = self.evaluator(self.graphs.gradient(weights.ndim > 1), weights)
+    def _differentiator(self, weights: Array, prior_only: bool = False) -> Chunked:
+        graph = partial(self.graphs.gradient, weights.ndim > 1, prior_only)
+        evaluate = self.evaluator(graph(symbolic=True), weights)
         if not np.isfinite(evaluate(self.data.initial[None], weights)[1]).all():
-            return self.evaluator(self.graphs.gradient(weights.ndim > 1, symbolic=False), weights)
+            return self.evaluator(graph(symbolic=False), weights)
         return evaluate
+
+    @cached_property
+    def _prior_gradient(self) -> Chunked:
+        return self._differentiator(np.zeros(1), prior_only=True)
 
     @cached_property
     def _gradient(self) -> Chunked:
@@ -63,6 +70,9 @@ class Density:
     def cost(self) -> int:
         """Numbers computed for one value."""
         return self._terms.cost
+
+    def suits_threads(self, values: int) -> bool:
+        return self._terms.suits_threads(values)
 
     def terms(self, points: Array) -> dict[str, Array]:
         return dict(zip(self.graphs.terms, self._terms(points)))
@@ -100,10 +110,10 @@ class Density:
 
     def prior(self, points: Array) -> tuple[Array, Array]:
         """The prior's values and gradients."""
-        if self.weights is None:
-            values, gradients = self._gradient(points, np.zeros(len(points)))
-            return values, gradients
-        return self.value_and_gradient(points, np.zeros(self.rows))
+        shared = self.weights is None and len(points) * self.cost < _GRAPH_COST
+        evaluate = self._gradient if shared else self._prior_gradient
+        values, gradients = evaluate(points, np.zeros(len(points)))
+        return values, gradients
 
     def variables(self, points: Array, names: Sequence[str] = ()) -> dict[str, Array]:
         """The named variables, or all the inferred ones, on their own scales."""

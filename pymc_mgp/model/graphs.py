@@ -156,12 +156,14 @@ class ModelGraphs:
             self.cache[key] = Graph([points], self.over(points, build()))
         return self.cache[key]
 
-    def total(self, weights: TensorVariable) -> TensorVariable:
-        """Log posterior density, with one weight on the whole likelihood or one on each row."""
+    def total(self, weights: TensorVariable | None) -> TensorVariable:
+        """Log density, with one weight on the whole likelihood, one on each row, or without it."""
         total, start = pt.zeros((), dtype="float64"), 0
         for name, term in self.terms.items():
             if name not in self.likelihoods:
                 total += term.sum()
+            elif weights is None:
+                continue
             elif weights.ndim == 0:
                 total += weights * term.sum()
             else:
@@ -169,17 +171,18 @@ class ModelGraphs:
                 start += term.size
         return total
 
-    def gradient(self, per_row: bool, symbolic: bool = True) -> Graph:
+    def gradient(self, per_row: bool, prior_only: bool, symbolic: bool) -> Graph:
         """From points and their weights, as for :meth:`total`, to values and gradients."""
-        key = ("gradient", per_row, symbolic)
+        key = ("gradient", per_row, prior_only, symbolic)
         if key not in self.cache:
-            self.cache[key] = self._gradient(pt.dvector() if per_row else pt.dscalar(), symbolic)
+            weights = pt.dvector() if per_row else pt.dscalar()
+            total = self.total(None if prior_only else weights)
+            self.cache[key] = self._gradient(total, weights, symbolic)
         return self.cache[key]
 
-    def _gradient(self, weights: TensorVariable, symbolic: bool) -> Graph:
+    def _gradient(self, total: TensorVariable, weights: TensorVariable, symbolic: bool) -> Graph:
         points = self.points()
         each = pt.tensor(dtype="float64", shape=(None, *weights.type.shape))
-        total = self.total(weights)
         wrt = [self.symbols[slot.name] for slot in self.layout if not slot.discrete]
         outputs = with_gradient([total], wrt) if wrt else [total]
         if outputs is None or not symbolic:

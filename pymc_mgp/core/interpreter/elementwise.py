@@ -57,7 +57,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 _FORMULAS: dict[type, Kernel] = {
     ps.Cast: lambda x: x,
-    ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    ps.Clip: lambda x, low, high: np.asarray(x).clip(low, high),
     # SciPy's erfinv is several times slower, for accuracy near zero that is not needed here.
     ps.Erfinv: lambda x: import_module("scipy.special").erfcinv(1 - x),
     ps.Identity: lambda x: x,

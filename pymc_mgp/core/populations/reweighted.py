@@ -45,6 +45,11 @@ class Table:
         return self.subsets[key]
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether the units are the rows, in order and unweighted."""
+        return np.array_equal(self.units, np.arange(self.unit_count)) and not np.ptp(self.weights)
+
+    @cached_property
     def centre(self) -> float:
         return float(self.values.mean())
 
@@ -82,8 +87,10 @@ class Reweighted(Distribution):
         ]
 
     def atoms(self) -> tuple[Array, Array]:
-        weights = self.unit_weights.take(self.table.units, axis=1) * self.table.weights
-        return self.table.values[None], weights / weights.sum(axis=1, keepdims=True)
+        weights = self.unit_weights
+        if not self.table.is_plain:
+            weights = weights.take(self.table.units, axis=1) * self.table.weights
+        return self.table.values[None], weights * (1 / weights.sum(axis=1, keepdims=True))
 
     def _moments(self) -> Array:
         sums = self.unit_weights @ self.table.unit_sums
