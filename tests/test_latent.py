@@ -110,7 +110,7 @@ def test_correlated_effects(rng):
     assert_matches_grid(idata, {"rho": midpoints(-1, 1, 300)}, log_density)
 
 
-@pytest.mark.parametrize("groups", [15, 600])
+@pytest.mark.parametrize("groups", [15, 600, 6000])
 def test_logistic_groups(rng, groups):
     hits = rng.binomial(8, stats.logistic.cdf(rng.normal(-1, 1.3, groups)))
     hits[0] = 0
@@ -118,13 +118,12 @@ def test_logistic_groups(rng, groups):
         effect = pm.Normal("a", 0, 2) + pm.HalfNormal("tau", 2) * pm.Normal("z", shape=groups)
         pm.Deterministic("first", effect[0])
         pm.Binomial("y", 8, logit_p=effect, observed=hits)
-        idata = fit(rng)
+        idata = fit(rng, var_names=["a", "tau", "first"])
     logit, counts = np.linspace(-20, 12, 640), np.bincount(hits, minlength=9)
     likelihood = np.array([k * log_expit(logit) + (8 - k) * log_expit(-logit) for k in range(9)])
+    span = np.linspace(-13, 13, 70) / np.sqrt(groups)
     a, tau = (
-        (np.linspace(-4, 2, 80), midpoints(0, 5, 80))
-        if groups < 100
-        else (np.linspace(-1.6, -0.5, 60), np.linspace(0.8, 1.9, 60))
+        (np.linspace(-4, 2, 80), midpoints(0, 5, 80)) if groups < 100 else (span - 1, span + 1.3)
     )
     prior = stats.norm.logpdf(logit, a[:, None, None], tau[:, None])
     margins = np.log(np.exp(prior) @ np.exp(likelihood.T))

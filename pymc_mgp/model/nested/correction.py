@@ -1,6 +1,6 @@
 """Measure how much correction the proposals need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pymc_mgp.model.nested.conditional import Conditional
 from pymc_mgp.model.nested.groupwise import Rule, integrate_blocks, resampling_errors, rules
 from pymc_mgp.model.nested.partition import Partition
 from pymc_mgp.model.nested.proposal import DenseShape, Proposal, propose
-from pymc_mgp.model.nested.search import Anchor, check_conditional_modes
+from pymc_mgp.model.nested.search import Anchor, check_conditional_modes, extrapolated
 
 # A proposal that weights will correct need only be fitted this near its mode.
 LOOSE_FIT = 0.3
@@ -20,6 +20,8 @@ LOOSE_FIT = 0.3
 _QUADRATURE_ERROR, _RANDOM_ERROR = 0.05, 0.5
 # Total variation distance that a block's draws may be left with; less where candidates are cheap.
 _BLOCK_ERROR, _SMALL_ERROR, _CHEAP_CANDIDATES = 0.02, 0.004, 40_000
+# How far a borrowed proposal may be from a block's own, in standard deviations.
+_LENDING_ERROR = 0.01
 _CANDIDATES = [1, 2, 4, 8, 16, 32, 64, 128]
 
 
@@ -29,6 +31,8 @@ class Correction:
 
     rule: Rule
     shape: DenseShape
+    reach: float = 0.0
+    """How far a particle may lend its proposal, in the stiff coordinates' standard deviations."""
 
     def log_weights(
         self, partition: Partition, proposal: Proposal, normals: Array, rng: np.random.Generator
@@ -55,6 +59,23 @@ def _uncorrectable(partition: Partition, errors: Array) -> UnsupportedModelError
     )
 
 
+def lent(partition: Partition, proposal: Proposal, stiff: Array) -> Proposal:
+    """The proposals, moved along their tangents to nearby stiff values."""
+    points = extrapolated(partition, proposal.points, proposal.tangents, stiff)
+    return replace(proposal, points=points)
+
+
+def _reach(anchor: Anchor, peak: Peak, others: Proposal) -> float:
+    """It grows with the groups, since they narrow the stiff coordinates' posterior."""
+    partition, blocks = anchor.partition, anchor.partition.blocks
+    own, stiff = propose(partition, anchor.fit, gaussian=False), others.points[:, partition.stiff]
+    shift = (lent(partition, own, stiff).points - others.points)[:, blocks]
+    stretch = np.abs(others.block_root - own.block_root).max(axis=3)
+    errors = (np.maximum(np.abs(shift), stretch) / others.scale[:, blocks]).max(axis=(1, 2))
+    distances = peak.distance(stiff - anchor.stiff + peak.point)
+    return float(np.nan_to_num(_LENDING_ERROR * distances / errors).min().clip(0, 1))
+
+
 def choose_correction(anchor: Anchor, peak: Peak) -> Correction | None:
     """Try ever finer rules on a few typical particles. None means that no correction is needed."""
     partition, rng = anchor.partition, np.random.default_rng(0)
@@ -74,8 +95,13 @@ def choose_correction(anchor: Anchor, peak: Peak) -> Correction | None:
     if not partition.blocks.size:
         return Correction(Rule(1, 0), shape)
     proposal = propose(partition, fits, gaussian=False)
+    reach = _reach(anchor, peak, proposal)
+    # The rules must also hold for a borrowed proposal.
+    moves = rng.standard_normal((len(fits.points), len(peak.point)))
+    moves *= reach / np.linalg.norm(moves, axis=1, keepdims=True)
+    proposal = lent(partition, proposal, proposal.points[:, partition.stiff] + moves @ peak.root.T)
     normals = rng.standard_normal((len(fits.points), len(partition.dense)))
-    ladder = [Correction(rule, shape) for rule in rules(partition.blocks.shape[1])]
+    ladder = [Correction(rule, shape, reach) for rule in rules(partition.blocks.shape[1])]
     finest = ladder[-1].log_weights(partition, proposal, normals, rng)
     for correction in ladder[:-1]:
         error = np.std(correction.log_weights(partition, proposal, normals, rng) - finest)

@@ -1,6 +1,7 @@
 """Find conditionally independent blocks of coordinates by probing the log density."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pymc_mgp.model.layout import Slot
 
 _LARGEST_BLOCK = 24
 _FEWEST_BLOCKS = 3
+_SHORTEST_RUN = 5
 _NUMBERS_PER_CHUNK = 500_000
 
 
@@ -38,14 +40,23 @@ class Partition:
         padding = points[:, size:]
         return values - (padding**2).sum(axis=1) / 2, np.hstack([gradients, -padding])
 
+    @cached_property
+    def _runs(self) -> tuple[Array | None, Array]:
+        """Where each run of one block's terms starts, if rows come sorted, and each one's block."""
+        starts = np.flatnonzero(np.diff(self.block_of_term, prepend=-1))
+        if _SHORTEST_RUN * len(starts) > len(self.block_of_term):
+            return None, self.block_of_term
+        return starts, self.block_of_term[starts]
+
     def value_by_block(self, points: Array) -> Array:
         """The log density split by block; the last column holds what involves none."""
         size, columns = self.density.layout.size, len(self.blocks) + 1
-        sums = np.empty((len(points), columns))
+        sums, (starts, blocks) = np.empty((len(points), columns)), self._runs
         step = min(len(points), max(1, _NUMBERS_PER_CHUNK // len(self.block_of_term)))
-        places = (columns * np.arange(step)[:, None] + self.block_of_term).ravel()
+        places = (columns * np.arange(step)[:, None] + blocks).ravel()
         for chunk in chunks(len(points), step):
             terms = _flat_terms(self.density, points[chunk, :size])
+            terms = terms if starts is None else np.add.reduceat(terms, starts, axis=1)
             flat = np.bincount(places[: terms.size], terms.ravel(), len(terms) * columns)
             sums[chunk] = flat.reshape(-1, columns)
         if self.width > size:

@@ -63,8 +63,10 @@ def _quadratic_fit(anchor: Anchor, axes: Array) -> tuple[Array, Array]:
     first, second = np.triu_indices(size, 1)
     pairs = np.eye(size)[first] + np.eye(size)[second]
     offsets = np.vstack([np.eye(size), pairs])
-    values = anchor.at(anchor.stiff + np.vstack([offsets, -offsets]) @ axes.T).log_marginal
-    ahead, behind = np.split(values - anchor.fit.log_marginal, 2)
+    # The centre is fitted afresh, since the error that a fit is left with adds up over the groups.
+    stencil = np.vstack([np.zeros(size), offsets, -offsets])
+    values = anchor.at(anchor.stiff + stencil @ axes.T).log_marginal
+    ahead, behind = np.split(values[1:] - values[0], 2)
     along = -(ahead + behind)
     bend = np.diag(along[:size])
     bend[first, second] = bend[second, first] = (along[size:] - along[first] - along[second]) / 2

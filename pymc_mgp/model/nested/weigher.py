@@ -1,0 +1,160 @@
+"""The particles' log density: fit each one's proposal, or borrow a neighbour's, and correct it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pymc_mgp.core.arrays import Array, normalised
+from pymc_mgp.core.numerics import in_threads
+from pymc_mgp.core.quasirandom import normal_points
+from pymc_mgp.model.importance import DEGREES_OF_FREEDOM, Pool
+from pymc_mgp.model.mode import Peak
+from pymc_mgp.model.nested.conditional import Stacked, fit_conditionals
+from pymc_mgp.model.nested.correction import LOOSE_FIT, Correction, lent
+from pymc_mgp.model.nested.discrete import Index
+from pymc_mgp.model.nested.partition import Partition
+from pymc_mgp.model.nested.proposal import Proposal, propose
+from pymc_mgp.model.nested.search import Anchor, extrapolated
+
+_NUMBERS_PER_CHUNK = 2_000_000
+_FEWEST_LENDERS = 16
+# In standard deviations: the width of the region that lenders should cover.
+_COVERED = 8
+
+
+@dataclass(frozen=True)
+class SharedProposals:
+    """Each particle's proposal, kept as the number of a fitted one and its own stiff values."""
+
+    partition: Partition
+    fitted: Proposal
+    source: Array
+    stiff: Array
+
+    def __getitem__(self, particles: Array) -> Proposal:
+        return lent(self.partition, self.fitted[self.source[particles]], self.stiff[particles])
+
+
+@dataclass(frozen=True)
+class _Lenders(Stacked):
+    """The first particles, from which the rest take their starts or their whole proposals."""
+
+    proposals: Proposal
+    modes: Array
+    places: Array
+    laplace: Array
+    numbers: Array
+    """Their positions among all fitted proposals."""
+
+
+class Weigher:
+    """The log density for importance sampling. It keeps every particle's state."""
+
+    def __init__(
+        self, anchor: Anchor, peak: Peak, correction: Correction | None, index: Index | None
+    ) -> None:
+        self._partition, self._correction, self._index = anchor.partition, correction, index
+        self._peak, self._whiten = peak, np.linalg.inv(peak.root).T
+        self._reach = correction.reach if correction and index is None else 0.0
+        self._lenders = _Lenders(
+            propose(anchor.partition, anchor.fit, gaussian=True),
+            anchor.fit.points,
+            self._place(np.pad(anchor.stiff, (0, int(index is not None)))[None]),
+            anchor.fit.log_marginal,
+            np.zeros(1, dtype=int),
+        )
+        self._rng = np.random.default_rng(0)
+        self._laplace: list[Array] = []
+        self._fitted: list[Proposal] = []
+        self._sources: list[Array] = []
+        owners = map(self._partition.density.layout.owner, self._partition.stiff)
+        self._stiff_values: dict[str, list[Array]] = {name: [] for name in owners}
+        self.normals: list[Array] = []
+
+    def __call__(self, points: Array) -> Array:
+        partition, size = self._partition, len(self._partition.dense)
+        # Skip the Halton bases that the points themselves use.
+        skip = 2 * (points.shape[1] // 2 + DEGREES_OF_FREEDOM // 2)
+        normals = normal_points(len(points), skip + size, stream=len(self.normals))[:, skip:]
+        self.normals.append(normals)
+        first = step = max(1, _NUMBERS_PER_CHUNK // (partition.width * (size + 1)))
+        if self._reach and not self._fitted:
+            first = int(
+                min(step, max(_FEWEST_LENDERS, (_COVERED / self._reach) ** points.shape[1]))
+            )
+        edges = pairwise([0, *range(first, len(points), step), len(points)])
+        return np.vstack([self._weigh(points[a:b], normals[a:b]) for a, b in edges])
+
+    @property
+    def _has_lenders(self) -> bool:
+        return len(self._lenders.places) > 1
+
+    def _place(self, points: Array) -> Array:
+        """Stiff coordinates in standard deviations from the peak, then any discrete index."""
+        size = len(self._whiten)
+        return np.hstack([(points[:, :size] - self._peak.point) @ self._whiten, points[:, size:]])
+
+    def _weigh(self, points: Array, normals: Array) -> Array:
+        partition, correction, places = self._partition, self._correction, self._place(points)
+        known = self._lenders.places
+        nearest = self._lenders[
+            (np.square(known).sum(axis=1) - 2 * places @ known.T).argmin(axis=1)
+        ]
+        proposal = lent(partition, nearest.proposals, points[:, : len(partition.stiff)])
+        laplace = nearest.laplace + (np.square(nearest.places) - np.square(places)).sum(axis=1) / 2
+        # Weights correct any proposal, so a particle needs a fit only if none is near enough.
+        reach = self._reach if self._has_lenders else 0.0
+        own = np.linalg.norm(places - nearest.places, axis=1) >= reach
+        within = np.zeros(len(points)) if self._index is None else self._index(points[:, -1])[1]
+        sources, density = nearest.numbers, partition.density
+        if own.any():
+            sources[own] = sum(len(x.points) for x in self._fitted) + np.arange(own.sum())
+            proposal[own], laplace[own] = self._fit(points[own], nearest[own], sources[own])
+
+        self._sources.append(sources)
+        for name, values in self._stiff_values.items():
+            values.append(density.constrained(proposal.points[:, : density.layout.size], [name]))
+        self._laplace.append(laplace + within)
+        if correction is None:
+            return np.where(proposal.converged, self._laplace[-1], -np.inf)[:, None]
+
+        def member(given: tuple[Array, np.random.Generator]) -> Array:
+            return correction.log_weights(partition, proposal, *given)
+
+        pays = density.suits_threads(len(points) * correction.rule.size)
+        pair = list(in_threads(member, list(zip([normals, -normals], self._rng.spawn(2))), pays))
+        return np.transpose(pair) + within[:, None]
+
+    def _fit(self, points: Array, nearest: _Lenders, numbers: Array) -> tuple[Proposal, Array]:
+        partition, slopes = self._partition, nearest.proposals.tangents
+        starts = extrapolated(partition, nearest.modes, slopes, points[:, : len(partition.stiff)])
+        if self._index is not None:
+            starts[:, partition.discrete] = self._index.values[self._index(points[:, -1])[0]]
+        tolerance = LOOSE_FIT if self._correction else 1e-3
+        fits = fit_conditionals(partition, starts, nearest.proposals.scale, tolerance, rounds=15)
+        gaussian = self._correction is None
+        proposal = propose(partition, fits, gaussian, slopes if self._has_lenders else None)
+        if not self._has_lenders and fits.converged.any():
+            found = _Lenders(proposal, fits.points, self._place(points), fits.log_marginal, numbers)
+            self._lenders = found[fits.converged]
+        self._fitted.append(proposal)
+        return proposal, fits.log_marginal
+
+    def proposals(self, pool: Pool) -> SharedProposals:
+        fitted, stiff = Proposal.join(self._fitted), pool.points[:, : len(self._partition.stiff)]
+        return SharedProposals(self._partition, fitted, np.concatenate(self._sources), stiff)
+
+    def tail_errors(self, pool: Pool) -> dict[str, float]:
+        return {k: pool.tail_error(np.vstack(x)).max() for k, x in self._stiff_values.items()}
+
+    def plain_weights(self, pool: Pool) -> Array:
+        """Laplace's weights, corrected by the part of their error that the particle explains."""
+        weights = pool.weights
+        kept = weights > 1e-3 / len(weights)
+        laplace = (np.concatenate(self._laplace) - pool.log_proposal)[kept]
+        features = np.column_stack([np.ones(kept.sum()), pool.points[kept] - weights @ pool.points])
+        explained = features @ np.linalg.lstsq(features, np.log(weights[kept]) - laplace)[0]
+        plain = np.zeros(len(kept))
+        plain[kept] = normalised(laplace + explained)
+        return plain
