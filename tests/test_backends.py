@@ -2,13 +2,15 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import pymc_mgp as mgp
 from pymc_mgp import functionals as F
-from pymc_mgp.core.backends import choose_backend
+from pymc_mgp.core.backends import Graph, choose_backend
+from pymc_mgp.core.special import Tabulated, normal_cdf
 from tests.checks import assert_cdf, assert_moments, fit, fit_by_step, flat, resample
 from tests.models import design, linear, normal_mean, varying_means
 
@@ -125,3 +127,9 @@ def test_threads_do_not_change_the_draws(rng):
         alone = run()
     with threadpool_limits(3):
         np.testing.assert_equal(run(), alone)
+
+
+def test_a_table_follows_its_function_and_is_level_beyond_its_reach():
+    x, points = pt.dvector(), np.append(np.linspace(-6, 6, 1001), [-np.inf, np.inf])
+    [values] = Graph([x], [Tabulated.of(normal_cdf, 5.0, 8192)(x)]).bind({})(points)
+    np.testing.assert_allclose(values, normal_cdf(points.clip(-5, 5)), rtol=1e-5, atol=0)

@@ -16,6 +16,9 @@ from pymc_mgp.core.plan import FAR_FUTURE
 from pymc_mgp.core.populations.normal import NormalMixture, normal_population
 from pymc_mgp.engines.recursion import Recursion, Run, schedule
 
+# Stages miss only their own share of the feedback between the two moments, itself of order 1 / n.
+_UNBIASED_STAGES = 25
+
 type Bias = float | Callable[..., Any] | None
 
 
@@ -105,5 +108,8 @@ class Gaussian(Engine):
                         "`horizon`."
                     )
         # A bias goes on acting long after the noise has died down.
-        runs = schedule(data, np.reciprocal, longest=1.5 if any(biases.values()) else np.inf)
+        if any(biases.values()):
+            runs = schedule(data, np.reciprocal, longest=1.5)
+        else:
+            runs = schedule(data, np.reciprocal, _UNBIASED_STAGES)
         return _RunningMoments(**runs, **biases, mean=y.mean(), variance=y.var())

@@ -1,16 +1,19 @@
 """The update formulas, which serve both for observed rows and for simulated ones."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pymc_mgp.core.arrays import Array
-from pymc_mgp.core.special import normal_cdf, probit
+from pymc_mgp.core.special import Tabulated, normal_cdf, probit
 
 EDGE = 1e-6
 """Levels are kept this far from 0 and 1, as in the paper's program."""
+
+_TABLE_NODES = 8192
 
 
 def step_size(i: Any) -> Any:
@@ -21,26 +24,42 @@ def normal_score(level: Any) -> Any:
     return probit(level.clip(EDGE, 1 - EDGE))
 
 
+def _given(a: Any, b: Any, rho: Any) -> Any:
+    return (a - rho * b) * (1 - rho**2) ** -0.5
+
+
 def conditional_cdf(a: Any, b: Any, rho: Any) -> Any:
     """The Gaussian copula's cdf at normal score ``a``, given ``b``."""
-    return normal_cdf((a - rho * b) / (1 - rho**2) ** 0.5)
+    return normal_cdf(_given(a, b, rho))
 
 
 def log_copula(a: Any, b: Any, rho: Any) -> Any:
     """The log of the Gaussian copula's density, at normal scores."""
     log = pt.log if isinstance(rho, pt.TensorVariable) else np.log
-    return (rho * a * (2 * b - rho * a) - (rho * b) ** 2) / (2 - 2 * rho**2) - log(1 - rho**2) / 2
+    bend = rho / (2 - 2 * rho**2)
+    # Grouped so that ``a``, the largest array, is passed over only four times.
+    return a * (2 * bend * b - bend * rho * a) - (bend * rho * b**2 + log(1 - rho**2) / 2)
+
+
+@cache
+def _tables() -> tuple[Tabulated, Tabulated]:
+    """From log odds to normal scores, and from those to levels. Both stop at the edges."""
+    odds, score = np.log(1 / EDGE - 1), -probit(np.float64(EDGE))
+    return (
+        Tabulated.of(lambda x: probit(1 / (1 + np.exp(-x))), odds, _TABLE_NODES),
+        Tabulated.of(normal_cdf, score, _TABLE_NODES),
+    )
 
 
 def copula_update(
     levels: Sequence[Any], density: Any, scores: Sequence[Any], rhos: Sequence[Any], weight: Any
 ) -> list[Any]:
     """Absorb one row, given its normal scores: the new conditional cdfs, then the new density."""
-    updated, kernel = [], None
+    updated, kernel, (to_score, to_level) = [], None, _tables()
     for level, score, rho in zip(levels, scores, rhos):
-        a = normal_score(level)
+        a = to_score(pt.log(level / (1 - level)))
         share = weight if kernel is None else localised(weight, kernel)
-        target = conditional_cdf(a, score, rho).clip(EDGE, 1 - EDGE)
+        target = to_level(_given(a, score, rho))
         updated.append(level + share * (target - level))
         factor = pt.exp(log_copula(a, score, rho))
         kernel = factor if kernel is None else kernel * factor
@@ -51,13 +70,17 @@ def class_update(chance: Any, at_row: Any, label: Any, rho: Any, weight: Any) ->
     """Absorb one label, seen where the chance of a 1 was ``at_row``."""
     chance, at_row = (x.clip(5e-5, 1 - 5e-5) for x in (chance, at_row))
     both = pt.minimum(chance, at_row)
-    target = both * (label / at_row) + (chance - both) * ((1 - label) / (1 - at_row))
-    return chance + weight * rho * (target - chance)
+    # The target is both / at_row after a 1, and (chance - both) / (1 - at_row) after a 0.
+    after_one, after_zero = label / at_row, (1 - label) / (1 - at_row)
+    return chance + weight * (
+        both * (rho * (after_one - after_zero)) + chance * (rho * (after_zero - 1))
+    )
 
 
 def localised(weight: Any, kernel: Any) -> Any:
     """A step's size where the new row is ``kernel`` times as relevant as on average."""
-    return weight * kernel / (1 - weight + weight * kernel)
+    scaled = weight * kernel
+    return scaled / (1 - weight + scaled)
 
 
 def relevance(x: Array, other: Array, rho_x: Array) -> Array:
@@ -68,9 +91,10 @@ def relevance(x: Array, other: Array, rho_x: Array) -> Array:
 
 def run_weight(total: Any, spread: Any, kernel: Any) -> Any:
     """The size of one step that has the variance of a whole run of localised ones."""
-    one, count = localised(spread**2 / total, kernel), (total / spread) ** 2
-    # It levels off below 1, as the variance of many large steps does.
-    return one * pt.sqrt(count / (1 + (count - 1) * one**2))
+    count, odds = (total / spread) ** 2, total / spread**2 - 1
+    # One step has the size kernel / (odds + kernel). The run's levels off below 1, as the variance
+    # of many large steps does.
+    return kernel * pt.sqrt(count / ((odds + kernel) ** 2 + (count - 1) * kernel**2))
 
 
 def node_scores(rho: float, fine: bool) -> Array:
