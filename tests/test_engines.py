@@ -96,6 +96,8 @@ def test_units_only_rescale_the_answer(rng, name):
 @pytest.mark.parametrize(
     "name", [x for x, case in CASES.items() if case.data in ("normal", "regression")]
 )
+# The published quantile process is rightly warned of in its tails, which is not the point here.
+@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
 def test_functionals_describe_one_population(rng, name):
     case = CASES[name]
     y, X = case.rows(rng, 60)

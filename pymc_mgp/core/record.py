@@ -61,6 +61,8 @@ class Record:
     """Whether sampling weights made the population another than the rows' own."""
     pointwise: bool = False
     """Whether draws at different covariate values are unrelated."""
+    rough_cdf: bool = False
+    """Whether a cdf's width follows the gaps between the few rows nearest to each point."""
     yardstick: Any = None
     """For a model, what its rows alone say, if they are exchangeable."""
 

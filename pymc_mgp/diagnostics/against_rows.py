@@ -126,8 +126,11 @@ class _RowsOwn:
     """The variance that as many rows would give if they came from a parametric engine."""
 
     @classmethod
-    def of(cls, reader: Reader, data: Data, family: Any) -> "_RowsOwn":
+    def of(cls, reader: Reader, data: Data, family: Any, rough_cdf: bool) -> "_RowsOwn":
         value, variance, error = _sampling(reader.fresh(), _observed(data), data)
+        if rough_cdf and reader.functional.kind == "share":
+            # A posterior's span holds about the square root of the rows that lie beyond it.
+            error = np.sqrt(error)
         own = None
         if family:
             # If the family is right, its own tails say how much the rows' figure varies.
@@ -186,7 +189,7 @@ class AgainstRows:
                 start = family()
                 # A user's function need not work on any population but the engine's.
                 with suppress(*[Exception] * (self._kinds[name] is None)):
-                    self._own[name] = _RowsOwn.of(reader, data, start)
+                    self._own[name] = _RowsOwn.of(reader, data, start, self._record.rough_cdf)
 
     def calibrate(self, draws: Mapping[str, Array]) -> dict[str, Array]:
         y, independent = self._data.y, self._record.independent_paths

@@ -9,10 +9,11 @@ import numpy as np
 from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.data import Data, numbers
 from pymc_mgp.core.engine import Engine, Fitted
+from pymc_mgp.core.record import Record
 from pymc_mgp.engines.copulas.fitting import read_orderings
 from pymc_mgp.engines.covariates import Covariates
 from pymc_mgp.engines.margins import natural_bounds, refuse_lumps, unrounded
-from pymc_mgp.engines.quantiles.paths import LEVELS, QuantilePaths, noise_root
+from pymc_mgp.engines.quantiles.paths import LEVELS, QuantilePaths, noise_root, tracked_levels
 from pymc_mgp.engines.quantiles.starts import recursive_fit, regression_quantiles, sample_quantiles
 
 _DEFAULT_C = 0.3
@@ -36,17 +37,19 @@ class _QuantileEngine(Engine):
             if (value := getattr(self, name)) is not None and not 0 < numbers(name, value) < top:
                 raise ValueError(f"`{name}` must lie between 0 and {top}, got {value!r}.")
 
-    def _from_sample(self, data: Data, X: Array | None) -> tuple[Array, Array, Array, Array, float]:
+    def _from_sample(
+        self, data: Data, X: Array | None, levels: Array
+    ) -> tuple[Array, Array, Array, Array, float]:
         name, c = type(self).__name__, self.c or _DEFAULT_C
         y = unrounded(data.y, step) if (step := refuse_lumps(data.y, name)) else data.y
         if len(y) < (least := _FEWEST_ROWS * (1 if X is None else X.shape[1])):
             raise ValueError(f"{name} needs at least {least} rows to measure the density's height.")
-        fit = sample_quantiles(y) if X is None else regression_quantiles(X, y)
+        fit = sample_quantiles(y, levels) if X is None else regression_quantiles(X, y, levels)
         # Smooth steps have less variance than a sample quantile, so make up the difference.
-        reached = np.linalg.norm(noise_root(len(y), c, self.k), axis=1)
-        gain = fit.sparsity * np.sqrt(LEVELS * (1 - LEVELS) / len(y)) / reached
+        reached = np.linalg.norm(noise_root(levels, len(y), c, self.k), axis=1)
+        gain = fit.sparsity * np.sqrt(levels * (1 - levels) / len(y)) / reached
         if self.learning_rate:
-            gain = np.full(len(LEVELS), self.learning_rate * (1 if X is None else y.std()))
+            gain = np.full(len(levels), self.learning_rate * (1 if X is None else y.std()))
         return fit.coefficients, gain, fit.directions, fit.offsets, c
 
     def _from_uniform(
@@ -83,11 +86,14 @@ class _QuantileEngine(Engine):
         )
         if X is not None and np.linalg.cond(X) > 1e7:
             raise ValueError("The columns of `X` are collinear. Leave one out.")
-        method = self._from_sample if self.start == "sample" else self._from_uniform
-        start, gain, directions, offsets, c = method(data, X)
-        bounds = natural_bounds(data.y) if self.start == "sample" else (-np.inf, np.inf)
+        if self.start == "sample":
+            levels = tracked_levels(len(data.y) // (1 if X is None else X.shape[1]))
+            fit, bounds = self._from_sample(data, X, levels), natural_bounds(data.y)
+        else:
+            levels, fit, bounds = LEVELS, self._from_uniform(data, X), (-np.inf, np.inf)
+        start, gain, directions, offsets, c = fit
         if covariates is not None and data.needs.at is not None:
-            middle = start[:, len(LEVELS) // 2]
+            middle = start[:, len(levels) // 2]
             medians = middle[0] + covariates.points[: covariates.asked] @ middle[1:]
             for position in np.flatnonzero(medians != medians.clip(*bounds)):
                 raise ValueError(
@@ -97,11 +103,13 @@ class _QuantileEngine(Engine):
                 )
         return QuantilePaths(
             observed=len(data.y),
+            record=Record(rough_cdf=self.start == "sample"),
+            levels=levels,
             start=start,
             gain=gain,
             directions=directions,
             products=(directions[:, :, None] * directions[:, None]).reshape(len(directions), -1),
-            root=noise_root(data.limit_from, c, self.k),
+            root=noise_root(levels, data.limit_from, c, self.k),
             c=float(c),
             k=float(self.k),
             size=len(start),

@@ -16,12 +16,27 @@ from pymc_mgp.core.populations.distribution import (
     interpolate_columns,
     interpolate_rows,
 )
-from pymc_mgp.core.special import normal_rule, probit
+from pymc_mgp.core.special import normal_cdf, normal_rule, probit
 from pymc_mgp.engines.copulas.updates import conditional_cdf
 from pymc_mgp.engines.covariates import Covariates, bootstrap_weights, draw_rows
 
 LEVELS = np.arange(1, 200) / 200
-CELL_EDGES = np.concatenate([[0], (LEVELS[1:] + LEVELS[:-1]) / 2, [1]])
+"""The paper's grid."""
+
+_FINE_TAILS_FROM, _TAIL, _TAIL_SPACING = 400, 0.02, 0.12
+
+
+def tracked_levels(rows: int) -> Array:
+    """The paper's grid or, with more rows, one whose tails reach as far out as the last row."""
+    if rows <= _FINE_TAILS_FROM:
+        return LEVELS
+    first, last = probit(np.array([_TAIL, 1 / rows]))
+    tail = normal_cdf(np.arange(first, last, -_TAIL_SPACING))
+    return np.concatenate([tail[::-1], LEVELS[np.abs(LEVELS - 0.5) < 0.499 - _TAIL], 1 - tail])
+
+
+def cell_edges(levels: Array) -> Array:
+    return np.concatenate([[0], (levels[1:] + levels[:-1]) / 2, [1]])
 
 
 def step_size(i: Any) -> Any:
@@ -32,20 +47,23 @@ def bandwidth(i: Any, c: Any, k: Any) -> Any:
     return (1 - c * i**-k) ** 0.5
 
 
-def noise_root(after: int, c: float, k: float) -> Array:
+def noise_root(levels: Array, after: int, c: float, k: float) -> Array:
     """A square root of the covariance, across the levels, of all the steps after row ``after``."""
     scores, chances = normal_rule(500)
-    covariance = np.zeros((len(LEVELS), len(LEVELS)))
+    covariance = np.zeros((len(levels), len(levels)))
     for time, _, spread in zip(*stages(step_size, after, 5)):
-        steps = LEVELS - conditional_cdf(probit(LEVELS), scores[:, None], bandwidth(time, c, k))
+        steps = levels - conditional_cdf(probit(levels), scores[:, None], bandwidth(time, c, k))
         covariance += spread**2 * (steps.T * chances) @ steps
-    values, vectors = np.linalg.eigh(covariance)
+    # As correlations, so that the tails, which vary far less, are not what is dropped.
+    sds = np.sqrt(np.diag(covariance))[:, None]
+    values, vectors = np.linalg.eigh(covariance / sds / sds.T)
     kept = values > 2e-5 * values[-1]
-    return vectors[:, kept] * np.sqrt(values[kept])
+    return sds * vectors[:, kept] * np.sqrt(values[kept])
 
 
 @dataclass(frozen=True)
 class QuantileFunction(Distribution):
+    levels: Array
     unsorted: Array
     offsets: Array
     """From each level's quantile to the mean of the cell that it stands for."""
@@ -65,18 +83,21 @@ class QuantileFunction(Distribution):
         return np.sort(values, axis=1)
 
     def atoms(self) -> tuple[Array, Array]:
-        return (self._values + self.offsets).clip(*self.bounds), np.diff(CELL_EDGES)[None]
+        return (self._values + self.offsets).clip(*self.bounds), np.diff(cell_edges(self.levels))[
+            None
+        ]
 
     def quantile(self, levels: Array) -> Array:
-        if levels.min() < LEVELS[0] or levels.max() > LEVELS[-1]:
+        if levels.min() < self.levels[0] or levels.max() > self.levels[-1]:
             raise ValueError(
-                f"The quantile engines track levels from {LEVELS[0]} to {LEVELS[-1]}. Farther out, "
-                "use BayesianBootstrap with many rows, or a model of the tail."
+                f"With these rows the quantile engines track levels from {self.levels[0]:.3g} to "
+                f"1 - {self.levels[0]:.3g}. Farther out, use a model of the tail."
             )
-        return interpolate_columns(levels, LEVELS, self._values)
+        # Quantile functions bend least on the normal scale.
+        return interpolate_columns(probit(levels), probit(self.levels), self._values)
 
     def cdf(self, points: Array) -> Array:
-        levels = interpolate_rows(points, self._values, LEVELS[None])
+        levels = normal_cdf(interpolate_rows(points, self._values, probit(self.levels)[None]))
         return np.where(
             points < self._values[:, :1], 0, np.where(points > self._values[:, -1:], 1, levels)
         )
@@ -86,6 +107,7 @@ class QuantileFunction(Distribution):
 class QuantilePaths(Fitted[Any]):
     """The state is the coefficients at each level, and the cumulative weights of the covariates."""
 
+    levels: Array
     start: Array
     """Shape ``(coefficients, levels)``."""
     gain: Array
@@ -105,7 +127,7 @@ class QuantilePaths(Fitted[Any]):
     @property
     def numbers_per_path(self) -> int:
         cells = 0 if self.covariates is None else len(np.unique(self.covariates.cell_of_row))
-        return max(len(self.directions), len(LEVELS) * max(self.size, cells))
+        return max(len(self.directions), len(self.levels) * max(self.size, cells))
 
     def init(self, paths: int, rng: np.random.Generator) -> State:
         return np.tile(self.start, (paths, 1, 1)), bootstrap_weights(
@@ -114,14 +136,19 @@ class QuantilePaths(Fitted[Any]):
 
     def martingale(self, state: State) -> Array:
         """The coefficients at the quartiles, before any sorting."""
-        return state[0][:, :, 49::50].reshape(len(state[0]), -1)
+        quartiles = np.searchsorted(self.levels, [0.25, 0.5, 0.75])
+        return state[0][:, :, quartiles].reshape(len(state[0]), -1)
 
     def draw(self, state: State, i: TensorVariable, rng: Any) -> tuple[Any, Any]:
         return draw_rows(state[1], rng), rng().normal(size=(state[0].shape[0], 1))[1]
 
     def update(self, state: State, row: tuple[Any, Any], i: TensorVariable) -> State:
         rho = bandwidth(i.astype("float64"), self.c, self.k)
-        step = step_size(i) * self.gain * (LEVELS - conditional_cdf(probit(LEVELS), row[1], rho))
+        step = (
+            step_size(i)
+            * self.gain
+            * (self.levels - conditional_cdf(probit(self.levels), row[1], rho))
+        )
         return state[0] + self.directions[row[0]][:, :, None] * step[:, None], state[1]
 
     def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:
@@ -137,9 +164,11 @@ class QuantilePaths(Fitted[Any]):
 
     def population(self, state: State) -> Any:
         if self.covariates is None:
-            return QuantileFunction(state[0][:, 0], self.offsets, self.bounds)
+            return QuantileFunction(self.levels, state[0][:, 0], self.offsets, self.bounds)
         points = np.pad(self.covariates.points, ((0, 0), (1, 0)), constant_values=1)
         return self.covariates.joint(
-            lambda j: QuantileFunction(points[j] @ state[0], self.offsets, self.bounds, False),
+            lambda j: QuantileFunction(
+                self.levels, points[j] @ state[0], self.offsets, self.bounds, False
+            ),
             state[1],
         )

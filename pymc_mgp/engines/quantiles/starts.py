@@ -8,9 +8,9 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.core.populations.distribution import interpolate_columns
 from pymc_mgp.core.special import normal_cdf, probit
 from pymc_mgp.engines.copulas.updates import conditional_cdf, normal_score
-from pymc_mgp.engines.quantiles.paths import CELL_EDGES, LEVELS, bandwidth, step_size
+from pymc_mgp.engines.quantiles.paths import LEVELS, bandwidth, cell_edges, step_size
 
-_FITTED_SCORES = np.linspace(-2.6, 2.6, 27)
+_FITTED_SPACING = 0.2
 
 
 class SampleFit(NamedTuple):
@@ -28,28 +28,28 @@ def _quantiles(values: Array, levels: Array) -> Array:
     )
 
 
-def _sparsity(values: Array) -> Array:
+def _sparsity(values: Array, levels: Array) -> Array:
     """Difference quotients of sorted values, taken on the normal scale, where they bend least."""
-    rows, scores = len(values), probit(LEVELS)
-    reach, last = 1.9 * rows**-0.25, probit(np.float64(1 - 0.6 / rows))
-    centre = scores.clip(min(reach - last, 0), max(last - reach, 0))
-    ends = np.clip(centre + np.array([[-reach], [reach]]), -last, last)
+    rows, scores = len(values), probit(levels)
+    # Far out, the span widens so that it still holds a few rows.
+    sparse = np.minimum(0.9 / np.sqrt(rows * np.minimum(levels, 1 - levels)), 0.5)
+    reach, last = np.maximum(1.9 * rows**-0.25, sparse), probit(np.float64(1 - 0.6 / rows))
+    centre = scores.clip(np.minimum(reach - last, 0), np.maximum(last - reach, 0))
+    ends = np.clip(centre + np.array([-reach, reach]), -last, last)
     low, high = _quantiles(values, normal_cdf(ends))
     return (high - low) / (ends[1] - ends[0]) * np.sqrt(2 * np.pi) * np.exp(scores**2 / 2)
 
 
-def _cell_offsets(values: Array) -> Array:
-    totals = np.interp(
-        CELL_EDGES, np.linspace(0, 1, len(values) + 1), np.append(0, values.cumsum())
-    )
-    return np.diff(totals) / np.diff(CELL_EDGES) / len(values) - _quantiles(values, LEVELS)
+def _cell_offsets(values: Array, levels: Array) -> Array:
+    edges = cell_edges(levels)
+    totals = np.interp(edges, np.linspace(0, 1, len(values) + 1), np.append(0, values.cumsum()))
+    return np.diff(totals) / np.diff(edges) / len(values) - _quantiles(values, levels)
 
 
-def sample_quantiles(y: Array) -> SampleFit:
+def sample_quantiles(y: Array, levels: Array) -> SampleFit:
     values = np.sort(y)
-    return SampleFit(
-        _quantiles(values, LEVELS)[None], _sparsity(values), np.ones((1, 1)), _cell_offsets(values)
-    )
+    start, sparsity = _quantiles(values, levels)[None], _sparsity(values, levels)
+    return SampleFit(start, sparsity, np.ones((1, 1)), _cell_offsets(values, levels))
 
 
 def _regression_quantile(X: Array, y: Array, level: float, start: Array, width: Array) -> Array:
@@ -72,7 +72,7 @@ def _regression_quantile(X: Array, y: Array, level: float, start: Array, width: 
     return beta
 
 
-def regression_quantiles(X: Array, y: Array) -> SampleFit:
+def regression_quantiles(X: Array, y: Array, levels: Array) -> SampleFit:
     """Each level's own fit, with the density of a location-scale model for the steps' size."""
     rows, size = X.shape
     beta = np.linalg.lstsq(X, y)[0]
@@ -86,15 +86,18 @@ def regression_quantiles(X: Array, y: Array) -> SampleFit:
     standard = np.sort((y - X @ beta) / scale)
     width = 0.35 * np.ptp(_quantiles(standard, np.array([0.25, 0.75]))) * rows**-0.3 * scale
 
-    fits = []
-    for level in normal_cdf(_FITTED_SCORES):
+    steps = np.ceil(probit(levels[-1]) / _FITTED_SPACING)
+    fits, scores = [], _FITTED_SPACING * np.arange(-steps, steps + 1)
+    for level in normal_cdf(scores):
         fit = _regression_quantile(X, y, level, beta + spread * _quantiles(standard, level), width)
         # Smoothing spreads the quantiles apart, so move each back to cut the rows where it should.
         fits.append(fit + spread * _quantiles(np.sort((y - X @ fit) / scale), level))
-    coefficients = interpolate_columns(probit(LEVELS), _FITTED_SCORES, np.transpose(fits))
+    coefficients = interpolate_columns(probit(levels), scores, np.transpose(fits))
     directions = X @ np.linalg.inv((X.T / scale) @ X / rows)
-    sparsity = _sparsity(standard) * rows / (rows - size)
-    return SampleFit(coefficients, sparsity, directions, scale.mean() * _cell_offsets(standard))
+    sparsity = _sparsity(standard, levels) * rows / (rows - size)
+    return SampleFit(
+        coefficients, sparsity, directions, scale.mean() * _cell_offsets(standard, levels)
+    )
 
 
 def recursive_fit(
