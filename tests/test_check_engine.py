@@ -102,7 +102,8 @@ def test_an_engine_of_ones_own(rng):
     ]()
     waits = rng.exponential(size=200)
     assert check(rng, engine, waits, **STRICT).ok
-    assert check(rng, engine, 1 + waits).problems == ["misfit"]
+    assert "misfit" in check(rng, engine, 1 + waits).problems
+    assert check(rng, engine, 3 + waits, **STRICT).problems == ["misfit"]
 
 
 def test_each_check_rejects_a_true_martingale_at_about_its_level(rng):

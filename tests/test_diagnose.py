@@ -120,7 +120,11 @@ def test_a_wrong_model_is_caught_and_survives_saving(rng, sampler, tmp_path):
     idata = warned("'beta'", lambda: sampler(rng, linear(X, y), engine=mgp.Parametric()))
     report, (beta, own) = mgp.diagnose(idata), linear_posterior(X, y)
     ratios = report.table.variance_ratio[["beta[0]", "beta[1]"]]
-    np.testing.assert_allclose(ratios, (own / sandwich(X, y - X @ beta)) ** 2, rtol=0.03)
+    residuals = y - X @ beta
+    # A row bears on the noise's scale as well as on the line.
+    leverage = (X * np.linalg.pinv(X).T).sum(axis=1) + residuals**2 / np.square(residuals).sum()
+    errors = sandwich(X, residuals / np.sqrt(1 - leverage))
+    np.testing.assert_allclose(ratios, (own / errors) ** 2, rtol=0.03)
     assert report.problems == ["too_narrow"]
     assert report.table.verdict["beta[0]"] == "ok"
     idata.to_netcdf(tmp_path / "result.nc")

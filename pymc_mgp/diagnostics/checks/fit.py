@@ -7,6 +7,7 @@ from pymc_mgp.core.arrays import Array
 from pymc_mgp.diagnostics.checks.subject import Finding, Replicates, Subject
 
 _COPIES = 3000
+_TAIL_COPIES = 30
 
 
 def _statistics(given: Replicates) -> dict[str, Array]:
@@ -33,6 +34,17 @@ def _statistics(given: Replicates) -> dict[str, Array]:
     return found
 
 
+def _beyond(values: Array) -> float:
+    """What scales a p-value down when the data lie beyond every copy, from an exponential tail."""
+    factors = []
+    for signed in (values, -values):
+        top = np.sort(signed[1:])[-_TAIL_COPIES:]
+        # Ties among the top copies must not make the tail look shorter than a normal's by far.
+        length = max(top.mean() - top[0], 0.1 * signed[1:].std(), 1e-9)
+        factors.append(np.exp(-max(signed[0] - top[-1], 0) / length))
+    return float(min(factors))
+
+
 def predictive_tests(subject: Subject, rng: np.random.Generator) -> list[Finding]:
     labels, columns, tails = [], [], []
     for given in subject.replicates(_COPIES, rng):
@@ -47,7 +59,12 @@ def predictive_tests(subject: Subject, rng: np.random.Generator) -> list[Finding
             )
             columns.append(values)
     smallest = np.min(tails, axis=0)
-    return [
-        Finding(*label, x[0] - x[1:].mean(), x[1:].std(), tail[0], np.mean(smallest <= tail[0]))
-        for label, x, tail in zip(labels, columns, tails)
-    ]
+    findings = []
+    for label, x, tail in zip(labels, columns, tails):
+        alone, together = tail[0], np.mean(smallest <= tail[0])
+        # Otherwise no misfit could pass a level below one over the number of copies.
+        scale = _beyond(x) if alone <= 2 / len(x) else 1.0
+        findings.append(
+            Finding(*label, x[0] - x[1:].mean(), x[1:].std(), alone * scale, together * scale)
+        )
+    return findings
