@@ -17,14 +17,13 @@ from models import MODELS
 import pymc_mgp as mgp
 
 
-def quantiles(idata, model):
-    draws = [idata.posterior[rv.name].to_numpy() for rv in model.free_RVs]
+def quantiles(idata, names):
+    draws = [idata.posterior[name].to_numpy() for name in names]
     flat = np.hstack([x.reshape(x.shape[0] * x.shape[1], -1) for x in draws])
     return np.quantile(flat, [0.025, 0.5, 0.975], axis=0)
 
 
-def errors(ours, nuts, model):
-    got, want = quantiles(ours, model), quantiles(nuts, model)
+def errors(got, want):
     span = want[2] - want[0]
     gaps, widths = np.abs(3.92 * (got - want) / span), (got[2] - got[0]) / span
     return (
@@ -55,6 +54,5 @@ if __name__ == "__main__":
             continue
         long_run = {"draws": 3000, "target_accept": 0.95, "quiet": True}
         nuts, _ = timed(pm.sample, model, nuts_sampler="nutpie", **long_run)
-        print(
-            f"{name:22}{errors(ours, nuts, model)}  {seconds:.1f} s  NUTS ESS {least_ess(nuts):.0f}"
-        )
+        gaps = errors(*(quantiles(x, [rv.name for rv in model.free_RVs]) for x in (ours, nuts)))
+        print(f"{name:22}{gaps}  {seconds:.1f} s  NUTS ESS {least_ess(nuts):.0f}", flush=True)

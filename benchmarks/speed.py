@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 import speed_cases as cases
+from against_nuts import errors, least_ess, quantiles
 from threadpoolctl import threadpool_limits
 
 import pymc_mgp as mgp
@@ -83,6 +84,28 @@ def models(wanted, backends):
             cells = [x for cell in ours for x in (cell, ratio(peer.first, cell.first))]
             others = (job("sample", backend) for backend in backends)
             row(f"{build.__name__}, {size:,}", engine, f"{peer.first:.1f}", *cells, *others)
+
+
+def _fitted(build, size, interface):
+    logging.disable(logging.WARNING)
+    call, began = cases.on_model(build, size, "Robust", interface), time.perf_counter()
+    idata = call()
+    seconds = time.perf_counter() - began
+    return seconds, least_ess(idata), quantiles(idata, sorted(idata.posterior.data_vars))
+
+
+def large(wanted, backends):
+    """One call of mgp.sample beside one of nutpie, with the worst errors in standard deviations."""
+    jobs = {
+        "100,000 rows, 20 columns": (partial(cases.logistic, columns=20), 10**5),
+        "2,000 groups": (cases.grouped, 2000),
+    }
+    row("Model", "nutpie", "`sample`", "Ratio", "Of ESS/s", "Errors")
+    for name in filter(wanted, jobs):
+        slow, their_ess, want = apart(_fitted, *jobs[name], "nutpie")
+        fast, ess, got = apart(_fitted, *jobs[name], "sample")
+        ratios = ratio(slow, fast), ratio(ess / fast, their_ess / slow)
+        row(name, f"{slow:.0f}", f"{fast:.2f}", *ratios, errors(got, want))
 
 
 def engines(wanted, backends):
@@ -230,6 +253,7 @@ def imports(wanted, backends):
 
 SECTIONS = [
     models,
+    large,
     engines,
     functionals,
     diagnostics,
