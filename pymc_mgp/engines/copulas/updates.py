@@ -13,7 +13,7 @@ from pymc_mgp.core.special import Tabulated, normal_cdf, probit
 EDGE = 1e-6
 """Levels are kept this far from 0 and 1, as in the paper's program."""
 
-_TABLE_NODES = 8192
+_TABLE_PIECES = 8192
 
 
 def step_size(i: Any) -> Any:
@@ -46,8 +46,8 @@ def _tables() -> tuple[Tabulated, Tabulated]:
     """From log odds to normal scores, and from those to levels. Both stop at the edges."""
     odds, score = np.log(1 / EDGE - 1), -probit(np.float64(EDGE))
     return (
-        Tabulated.of(lambda x: probit(1 / (1 + np.exp(-x))), odds, _TABLE_NODES),
-        Tabulated.of(normal_cdf, score, _TABLE_NODES),
+        Tabulated.of(lambda x: probit(1 / (1 + np.exp(-x))), odds, _TABLE_PIECES),
+        Tabulated.of(normal_cdf, score, _TABLE_PIECES),
     )
 
 
@@ -72,9 +72,8 @@ def class_update(chance: Any, at_row: Any, label: Any, rho: Any, weight: Any) ->
     both = pt.minimum(chance, at_row)
     # The target is both / at_row after a 1, and (chance - both) / (1 - at_row) after a 0.
     after_one, after_zero = label / at_row, (1 - label) / (1 - at_row)
-    return chance + weight * (
-        both * (rho * (after_one - after_zero)) + chance * (rho * (after_zero - 1))
-    )
+    change = both * (rho * (after_one - after_zero)) + chance * (rho * (after_zero - 1))
+    return chance + weight * change
 
 
 def localised(weight: Any, kernel: Any) -> Any:

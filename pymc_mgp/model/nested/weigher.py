@@ -56,7 +56,7 @@ class Weigher:
     ) -> None:
         self._partition, self._correction, self._index = anchor.partition, correction, index
         self._peak, self._whiten = peak, np.linalg.inv(peak.root).T
-        self._reach = correction.reach if correction and index is None else 0.0
+        self._reach = correction.reach if correction else 0.0
         self._lenders = _Lenders(
             propose(anchor.partition, anchor.fit, gaussian=True),
             anchor.fit.points,
@@ -80,9 +80,8 @@ class Weigher:
         self.normals.append(normals)
         first = step = max(1, _NUMBERS_PER_CHUNK // (partition.width * (size + 1)))
         if self._reach and not self._fitted:
-            first = int(
-                min(step, max(_FEWEST_LENDERS, (_COVERED / self._reach) ** points.shape[1]))
-            )
+            covering = np.power(_COVERED / self._reach, points.shape[1])
+            first = int(min(step, max(_FEWEST_LENDERS, covering)))
         edges = pairwise([0, *range(first, len(points), step), len(points)])
         return np.vstack([self._weigh(points[a:b], normals[a:b]) for a, b in edges])
 
@@ -98,10 +97,10 @@ class Weigher:
     def _weigh(self, points: Array, normals: Array) -> Array:
         partition, correction, places = self._partition, self._correction, self._place(points)
         known = self._lenders.places
-        nearest = self._lenders[
-            (np.square(known).sum(axis=1) - 2 * places @ known.T).argmin(axis=1)
-        ]
+        distances = np.square(known).sum(axis=1) - 2 * places @ known.T
+        nearest = self._lenders[distances.argmin(axis=1)]
         proposal = lent(partition, nearest.proposals, points[:, : len(partition.stiff)])
+        # Over so short a way, the marginal changes as the Gaussian at its peak does.
         laplace = nearest.laplace + (np.square(nearest.places) - np.square(places)).sum(axis=1) / 2
         # Weights correct any proposal, so a particle needs a fit only if none is near enough.
         reach = self._reach if self._has_lenders else 0.0

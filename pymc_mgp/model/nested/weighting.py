@@ -1,6 +1,6 @@
 """Build the weighted particles, and refuse if they cannot be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -126,6 +126,9 @@ def _weighed(partition: Partition, values: Array, at_cut: Array) -> NestedPool:
     # With neither kind of coordinate, an index of one value gives the particles somewhere to be.
     anchor, peaks, index = _locate(partition, values if roles.discrete or not stiff else None)
     correction = choose_correction(anchor, peaks[0])
+    if correction and (index is not None or len(peaks) > 1):
+        # The reach was measured at one peak, and at one value of the discrete parameters.
+        correction = replace(correction, reach=0.0)
 
     gradients = dense + 3 * partition.blocks.shape[1] + 4
     cost = density.cost * (2.5 * gradients + (2 * correction.rule.size if correction else 0))
