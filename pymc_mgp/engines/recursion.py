@@ -16,7 +16,7 @@ from pymc_mgp.core.plan import stages
 
 _STAGES = 100
 _ROWS_PER_STAGE = 16
-_CACHED_NUMBERS = 80_000
+_CACHED_NUMBERS = 160_000
 
 
 @dataclass(frozen=True)
