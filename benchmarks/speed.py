@@ -20,7 +20,6 @@ from typing import NamedTuple
 
 import numpy as np
 import speed_cases as cases
-from against_nuts import errors, least_ess, quantiles
 from threadpoolctl import threadpool_limits
 
 import pymc_mgp as mgp
@@ -91,11 +90,16 @@ def _fitted(build, size, interface):
     call, began = cases.on_model(build, size, "Robust", interface), time.perf_counter()
     idata = call()
     seconds = time.perf_counter() - began
+    # Imported late, so that no timed call finds ArviZ already loaded.
+    from against_nuts import least_ess, quantiles
+
     return seconds, least_ess(idata), quantiles(idata, sorted(idata.posterior.data_vars))
 
 
 def large(wanted, backends):
     """One call of mgp.sample beside one of nutpie, with the worst errors in standard deviations."""
+    from against_nuts import errors
+
     jobs = {
         "100,000 rows, 20 columns": (partial(cases.logistic, columns=20), 10**5),
         "2,000 groups": (cases.grouped, 2000),
@@ -140,7 +144,7 @@ def diagnostics(wanted, backends):
 
 
 def growth(wanted, backends):
-    """Each job at a size and at ten times it: seconds of the last call, and peak memory."""
+    """Each job at a size and at ten times it: seconds, the first calls' ratio, and peak memory."""
     wide = partial(cases.logistic, columns=20)
     jobs = {
         "logistic, 100,000 rows": lambda k: (cases.on_model, wide, k * 10**5, "Robust", "sample"),
@@ -162,9 +166,9 @@ def growth(wanted, backends):
         jobs[f"{name}, 40,000 draws"] = lambda k, job=job: (partial(job, draws=k * 10_000),)
     row("Job", "Seconds", "At ten times", "Growth", "GB", "At ten times")
     for name in filter(wanted, jobs):
-        small, large = (timed(*jobs[name](k)) for k in (1, 10))
-        seconds = (f"{small.again:.2f}", f"{large.again:.2f}", ratio(large.again, small.again))
-        row(name, *seconds, f"{small.gigabytes:.1f}", f"{large.gigabytes:.1f}")
+        small, big = (timed(*jobs[name](k)) for k in (1, 10))
+        seconds = (small, big, ratio(big.first, small.first))
+        row(name, *seconds, f"{small.gigabytes:.1f}", f"{big.gigabytes:.1f}")
 
 
 def horizons(wanted, backends):
