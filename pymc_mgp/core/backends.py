@@ -20,8 +20,8 @@ type Backend = Literal["auto", "numpy", "c", "numba", "jax"]
 type Values = Mapping[Variable, Any]
 
 _MODES = {"c": "CVM", "numba": "NUMBA", "jax": "JAX"}
-# On an urn, Numba saves two fifths of the time, which repays compiling after this many numbers.
-_LONG_RUN = 1_000_000
+# On an urn, Numba saves up to a quarter of the time, which repays compiling after so many numbers.
+_LONG_RUN = 2_000_000
 
 BUILDING = threading.RLock()
 """PyTensor builds and compiles under global settings, so threads take turns at that."""
