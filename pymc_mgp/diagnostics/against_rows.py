@@ -164,8 +164,8 @@ class _RowsOwn:
 
 def _certain(functional: Functional, draws: Array, y: Array) -> Calibration:
     """No rows measure a mean or a chance at given covariates, but none can make it certain."""
-    fixed = draws.std(axis=0) < 1e-6 * y.std()
-    fixed &= draws[0] > 0.5 if functional.for_outcomes else functional.kind == "mean"
+    judged = draws[0] > 0.5 if functional.for_outcomes else functional.kind == "mean"
+    fixed = np.any(judged) and judged & (draws.std(axis=0) < 1e-6 * y.std())
     return Calibration(
         variance_ratio=np.where(fixed, 0.0, np.nan), ratio_error=with_draws(0.0, len(draws))
     )
