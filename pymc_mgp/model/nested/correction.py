@@ -76,6 +76,26 @@ def _reach(anchor: Anchor, peak: Peak, others: Proposal) -> float:
     return float(np.nan_to_num(_LENDING_ERROR * distances / errors).min().clip(0, 1))
 
 
+def fit_cost(partition: Partition) -> float:
+    """One particle's fit, in evaluations of the density."""
+    return 2.5 * (len(partition.dense) + 3 * partition.blocks.shape[1] + 4)
+
+
+def _coarsest(
+    partition: Partition, proposal: Proposal, shape: DenseShape, normals: Array
+) -> Rule | None:
+    """The first rule that agrees with the finest, if any does."""
+    rng, (*ladder, last) = np.random.default_rng(0), rules(partition.blocks.shape[1])
+    finest = Correction(last, shape).log_weights(partition, proposal, normals, rng)
+    for rule in ladder:
+        error = np.std(
+            Correction(rule, shape).log_weights(partition, proposal, normals, rng) - finest
+        )
+        if error < (_RANDOM_ERROR if rule.is_random else _QUADRATURE_ERROR):
+            return rule
+    return None
+
+
 def choose_correction(anchor: Anchor, peak: Peak) -> Correction | None:
     """Try ever finer rules on a few typical particles. None means that no correction is needed."""
     partition, rng = anchor.partition, np.random.default_rng(0)
@@ -95,19 +115,25 @@ def choose_correction(anchor: Anchor, peak: Peak) -> Correction | None:
     if not partition.blocks.size:
         return Correction(Rule(1, 0), shape)
     proposal = propose(partition, fits, gaussian=False)
-    reach = _reach(anchor, peak, proposal)
-    # The rules must also hold for a borrowed proposal.
-    moves = rng.standard_normal((len(fits.points), len(peak.point)))
-    moves *= reach / np.linalg.norm(moves, axis=1, keepdims=True)
-    proposal = lent(partition, proposal, proposal.points[:, partition.stiff] + moves @ peak.root.T)
     normals = rng.standard_normal((len(fits.points), len(partition.dense)))
-    ladder = [Correction(rule, shape, reach) for rule in rules(partition.blocks.shape[1])]
-    finest = ladder[-1].log_weights(partition, proposal, normals, rng)
-    for correction in ladder[:-1]:
-        error = np.std(correction.log_weights(partition, proposal, normals, rng) - finest)
-        if error < (_RANDOM_ERROR if correction.rule.is_random else _QUADRATURE_ERROR):
-            return correction
-    raise _uncorrectable(partition, resampling_errors(partition, proposal, [1], rng)[0])
+    reach, moves = (
+        _reach(anchor, peak, proposal),
+        rng.standard_normal((len(normals), len(peak.point))),
+    )
+    moves *= reach / np.linalg.norm(moves, axis=1, keepdims=True)
+    borrowed = lent(partition, proposal, proposal.points[:, partition.stiff] + moves @ peak.root.T)
+
+    # A borrowed proposal may need a finer rule, which can cost more than the fit that it saves.
+    options = []
+    if rule := _coarsest(partition, borrowed, shape, normals):
+        options.append(Correction(rule, shape, reach))
+    costly = rule is None or 2 * rule.size > fit_cost(partition)
+    if costly and (rule := _coarsest(partition, proposal, shape, normals)):
+        options.append(Correction(rule, shape))
+    if not options:
+        raise _uncorrectable(partition, resampling_errors(partition, proposal, [1], rng)[0])
+    # Roughly, the longer the reach, the smaller the share of particles that still need a fit.
+    return min(options, key=lambda x: 2 * x.rule.size + fit_cost(partition) * (1 - x.reach))
 
 
 def candidates_per_block(partition: Partition, typical: Proposal) -> int:

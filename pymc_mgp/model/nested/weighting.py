@@ -21,6 +21,7 @@ from pymc_mgp.model.nested.correction import (
     Correction,
     candidates_per_block,
     choose_correction,
+    fit_cost,
 )
 from pymc_mgp.model.nested.discrete import Index, combinations
 from pymc_mgp.model.nested.partition import Partition, find_partition
@@ -130,8 +131,7 @@ def _weighed(partition: Partition, values: Array, at_cut: Array) -> NestedPool:
         # The reach was measured at one peak, and at one value of the discrete parameters.
         correction = replace(correction, reach=0.0)
 
-    gradients = dense + 3 * partition.blocks.shape[1] + 4
-    cost = density.cost * (2.5 * gradients + (2 * correction.rule.size if correction else 0))
+    cost = density.cost * (fit_cost(partition) + (2 * correction.rule.size if correction else 0))
     affordable = _POOL_COST / (cost + dense**3 / 10)
     target = np.clip(affordable / 2, _FEWEST_PARTICLES, _TARGET_PARTICLES)
     weigher = Weigher(anchor, peaks[0], correction, index)
