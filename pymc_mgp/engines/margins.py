@@ -38,7 +38,12 @@ def refuse_lumps(y: Array, engine: str) -> float:
 
 def unrounded(y: Array, step: float) -> Array:
     """Spread rounded values evenly over the intervals that they stand for."""
-    spread = y + step * (np.random.default_rng(0).random(len(y)) - 0.5)
+    rng = np.random.default_rng(0)
+    order = np.lexsort([rng.random(len(y)), y])
+    _, firsts, counts = np.unique(y[order], return_index=True, return_counts=True)
+    # Each of a value's rows gets a part of its interval, so that chance makes no bumps within it.
+    ranks, spread = np.arange(len(y)) - firsts.repeat(counts), np.empty(len(y))
+    spread[order] = y[order] + step * ((ranks + rng.random(len(y))) / counts.repeat(counts) - 0.5)
     return np.abs(spread) if y.min() >= 0 else spread
 
 
