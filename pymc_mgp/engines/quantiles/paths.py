@@ -83,9 +83,8 @@ class QuantileFunction(Distribution):
         return np.sort(values, axis=1)
 
     def atoms(self) -> tuple[Array, Array]:
-        return (self._values + self.offsets).clip(*self.bounds), np.diff(cell_edges(self.levels))[
-            None
-        ]
+        weights = np.diff(cell_edges(self.levels))
+        return (self._values + self.offsets).clip(*self.bounds), weights[None]
 
     def quantile(self, levels: Array) -> Array:
         if levels.min() < self.levels[0] or levels.max() > self.levels[-1]:
@@ -144,11 +143,8 @@ class QuantilePaths(Fitted[Any]):
 
     def update(self, state: State, row: tuple[Any, Any], i: TensorVariable) -> State:
         rho = bandwidth(i.astype("float64"), self.c, self.k)
-        step = (
-            step_size(i)
-            * self.gain
-            * (self.levels - conditional_cdf(probit(self.levels), row[1], rho))
-        )
+        gaps = self.levels - conditional_cdf(probit(self.levels), row[1], rho)
+        step = step_size(i) * self.gain * gaps
         return state[0] + self.directions[row[0]][:, :, None] * step[:, None], state[1]
 
     def limit(self, state: State, stage: TensorVariable, rng: Any) -> State:

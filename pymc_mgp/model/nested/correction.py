@@ -116,10 +116,8 @@ def choose_correction(anchor: Anchor, peak: Peak) -> Correction | None:
         return Correction(Rule(1, 0), shape)
     proposal = propose(partition, fits, gaussian=False)
     normals = rng.standard_normal((len(fits.points), len(partition.dense)))
-    reach, moves = (
-        _reach(anchor, peak, proposal),
-        rng.standard_normal((len(normals), len(peak.point))),
-    )
+    reach = _reach(anchor, peak, proposal)
+    moves = rng.standard_normal((len(normals), len(peak.point)))
     moves *= reach / np.linalg.norm(moves, axis=1, keepdims=True)
     borrowed = lent(partition, proposal, proposal.points[:, partition.stiff] + moves @ peak.root.T)
 
