@@ -1,5 +1,7 @@
 """What every engine for rows of data must do."""
 
+import warnings
+
 import cloudpickle
 import numpy as np
 import pytest
@@ -96,8 +98,6 @@ def test_units_only_rescale_the_answer(rng, name):
 @pytest.mark.parametrize(
     "name", [x for x, case in CASES.items() if case.data in ("normal", "regression")]
 )
-# The published quantile process is rightly warned of in its tails, which is not the point here.
-@pytest.mark.filterwarnings("ignore::pymc_mgp.ReliabilityWarning")
 def test_functionals_describe_one_population(rng, name):
     case = CASES[name]
     y, X = case.rows(rng, 60)
@@ -109,6 +109,9 @@ def test_functionals_describe_one_population(rng, name):
         "q": F.quantile(0.3, **at),
     }
     asked |= {"density": F.density(grid, **at)} if case.engine.has_density else {}
+    # These two smooth the cdf away from the rows' own, which a fit may rightly say.
+    if name in ("published quantile process", "kernel"):
+        warnings.filterwarnings("ignore", "The engine puts 'cdf'")
     idata = resample(rng, y, case.engine, asked, X, draws=10)
     cdf, middles = flat(idata, "cdf"), (grid[1:] + grid[:-1]) / 2
     assert (np.diff(cdf) > -1e-12).all()
